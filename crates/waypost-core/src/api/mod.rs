@@ -1,0 +1,99 @@
+//! The messages of the native HTTP API, beside [`Registration`](crate::Registration) and
+//! [`Instance`].
+
+mod event;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::event::{Cause, Event};
+use crate::Instance;
+
+/// The whole set of a service's instances at one index.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The service's name.
+    pub service: String,
+    /// At least 1, and higher after each change to this service.
+    pub index: u64,
+    /// The instances that were asked for, by ID.
+    pub instances: Vec<Instance>,
+}
+
+impl Snapshot {
+    /// The `instances` of `service` at `index`.
+    pub fn new(service: impl Into<String>, index: u64, instances: Vec<Instance>) -> Self {
+        Self { service: service.into(), index, instances }
+    }
+}
+
+/// Every service in a namespace.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ServiceList {
+    /// The index of the whole catalog.
+    pub index: u64,
+    /// The services, by name.
+    pub services: Vec<ServiceSummary>,
+}
+
+/// How many instances a service has in each state. An instance is counted once.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ServiceSummary {
+    /// The service's name.
+    pub name: String,
+    /// Passing, and not draining.
+    pub passing: usize,
+    /// With a warning, and not draining.
+    pub warning: usize,
+    /// Critical, and not draining.
+    pub critical: usize,
+    /// Draining, whatever their health.
+    pub draining: usize,
+}
+
+/// A stretch of history.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct EventList {
+    /// The events, oldest first.
+    pub events: Vec<Event>,
+}
+
+/// Why a request was refused, as RFC 9457 has it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Problem {
+    /// The HTTP status.
+    pub status: u16,
+    /// The name of that status.
+    pub title: String,
+    /// What is wrong, and what to do about it.
+    pub detail: String,
+    /// The field or parameter at fault, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+}
+
+impl Problem {
+    /// A problem with no particular field.
+    pub fn new(status: u16, title: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self { status, title: title.into(), detail: detail.into(), field: None }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl std::error::Error for Problem {}

@@ -1,0 +1,19 @@
+//! The vocabulary of waypost: names, addresses, instances and the native API's messages.
+//!
+//! Nothing here does I/O. Applications reach these types through `waypost-client`.
+
+mod address;
+pub mod api;
+mod health;
+mod instance;
+mod name;
+mod registration;
+mod selector;
+mod text;
+
+pub use address::{Address, InvalidAddress};
+pub use health::Health;
+pub use instance::{CheckStatus, Instance};
+pub use name::{InvalidName, Name};
+pub use registration::{Check, Registration};
+pub use selector::Selector;

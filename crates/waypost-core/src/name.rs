@@ -1,0 +1,165 @@
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::str::FromStr;
+
+use smol_str::SmolStr;
+
+use crate::text::serde_as_text;
+
+/// The name of a service, namespace, node or check, or the ID of an instance.
+///
+/// A name keeps its spelling, and matches in any ASCII letter case, as DNS does.
+///
+/// ```
+/// # use waypost_core::Name;
+/// let name: Name = "Orders".parse()?;
+/// assert_eq!(name, "orders".parse()?);
+/// assert_eq!(name.as_str(), "Orders");
+/// # Ok::<(), waypost_core::InvalidName>(())
+/// ```
+#[derive(Clone)]
+pub struct Name(SmolStr);
+
+/// Why some text is not a [`Name`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidName {
+    /// There is no text.
+    #[error("must not be empty")]
+    Empty,
+    /// The text has this many bytes, which is over [`Name::MAX_BYTES`].
+    #[error("is {0} bytes long, and the limit is {max}", max = Name::MAX_BYTES)]
+    TooLong(usize),
+    /// The text holds this control character.
+    #[error("must not contain the control character {0:?}")]
+    Control(char),
+    /// The text starts or ends with white space, which would make it look like another name.
+    #[error("must not start or end with white space")]
+    Padded,
+}
+
+impl Name {
+    /// The longest that a name may be.
+    pub const MAX_BYTES: usize = 512;
+
+    /// The namespace, and the node, of whatever names none.
+    pub const DEFAULT: Self = Self(SmolStr::new_inline("default"));
+
+    /// The name as it was spelt.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether the name can stand as one label of a DNS name.
+    pub fn is_dns_label(&self) -> bool {
+        crate::address::is_label(self)
+    }
+
+    fn folded(&self) -> impl Iterator<Item = u8> {
+        self.bytes().map(|byte| byte.to_ascii_lowercase())
+    }
+}
+
+impl FromStr for Name {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        if text.is_empty() {
+            Err(InvalidName::Empty)
+        } else if text.len() > Self::MAX_BYTES {
+            Err(InvalidName::TooLong(text.len()))
+        } else if let Some(control) = text.chars().find(|c| c.is_control()) {
+            Err(InvalidName::Control(control))
+        } else if text.trim().len() < text.len() {
+            Err(InvalidName::Padded)
+        } else {
+            Ok(Self(SmolStr::new(text)))
+        }
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.eq_ignore_ascii_case(other)
+    }
+}
+
+impl Eq for Name {}
+
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Keys often share whole names, and comparing bytes is much faster than folding them.
+        if self.as_str() == other.as_str() {
+            return Ordering::Equal;
+        }
+        self.folded().cmp(other.folded())
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for chunk in self.as_bytes().chunks(16) {
+            let mut folded = [0; 16];
+            folded[..chunk.len()].copy_from_slice(chunk);
+            folded.make_ascii_lowercase();
+            state.write(&folded);
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+serde_as_text!(Name);
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn name(text: &str) -> Name {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn equality_order_and_hash_ignore_case() {
+        let long = "a-name-that-spans-more-than-one-chunk";
+        assert!(HashSet::from([name(long)]).contains(&name(&long.to_uppercase())));
+        assert_eq!(name("Orders").cmp(&name("orders")), Ordering::Equal);
+        assert!(name("alpha") < name("Beta"));
+    }
+
+    #[test]
+    fn bad_text_is_refused_with_its_cause() {
+        assert_eq!("".parse::<Name>(), Err(InvalidName::Empty));
+        assert_eq!("a".repeat(513).parse::<Name>(), Err(InvalidName::TooLong(513)));
+        assert_eq!("a\u{1b}[2J".parse::<Name>(), Err(InvalidName::Control('\u{1b}')));
+        assert_eq!("orders ".parse::<Name>(), Err(InvalidName::Padded));
+    }
+}

@@ -1,0 +1,211 @@
+//! The catalog: a plain state machine, with no I/O and no clock.
+//!
+//! [`plan`] turns a command into changes, [`apply`] applies them, and a [`Draft`] does both for a
+//! batch. The maps share their structure, so a copy costs nothing and a change costs in
+//! proportion to its own service. Readers hold on to a copy, and never wait for the writer.
+
+mod apply;
+mod change;
+mod draft;
+mod memo;
+mod plan;
+mod timer;
+mod view;
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use imbl::shared_ptr::DefaultSharedPtr;
+use imbl::{GenericHashMap, OrdMap, OrdSet};
+use waypost_core::{Address, Name};
+
+pub(crate) use self::draft::{Commit, Draft};
+pub use self::memo::Memo;
+pub(crate) use self::timer::Timer;
+pub use self::view::{Entry, ServiceView};
+use crate::model::{Check, InstanceKey, Node, Owner, Record, ServiceKey};
+
+type HashMap<K, V> = GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
+
+/// Everything that is registered, at one index.
+#[derive(Clone)]
+pub struct Catalog {
+    index: u64,
+    membership_index: u64,
+    nodes_index: u64,
+    /// The index of a service that is not in `services`.
+    floor_index: u64,
+    instances: OrdMap<InstanceKey, Arc<Record>>,
+    nodes: OrdMap<Name, Host>,
+    /// Includes services that lost their last instance lately, to remember their index.
+    services: HashMap<ServiceKey, Arc<ServiceView>>,
+    /// Those services, oldest first.
+    emptied: OrdSet<(u64, ServiceKey)>,
+    memo: Arc<Memo>,
+}
+
+/// A node and what is on it.
+#[derive(Clone)]
+struct Host {
+    node: Arc<Node>,
+    instances: OrdMap<LocalId, Arc<Record>>,
+    /// The ID of the instance that each check belongs to.
+    checks: OrdMap<LocalId, Name>,
+}
+
+/// An ID and its namespace, in that order because namespaces seldom differ.
+type LocalId = (Name, Name);
+
+impl Catalog {
+    /// A catalog with nothing in it, in which every index is `index`.
+    pub(crate) fn empty(index: u64) -> Self {
+        Self {
+            index,
+            membership_index: index,
+            nodes_index: index,
+            floor_index: index,
+            instances: OrdMap::new(),
+            nodes: OrdMap::new(),
+            services: HashMap::default(),
+            emptied: OrdSet::new(),
+            memo: Arc::default(),
+        }
+    }
+
+    /// The index of the last change to anything. Every index is at least 1, and never falls.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// The index at which an instance last came, left or changed its details.
+    pub fn membership_index(&self) -> u64 {
+        self.membership_index
+    }
+
+    /// The index of the last change to a node.
+    pub fn nodes_index(&self) -> u64 {
+        self.nodes_index
+    }
+
+    /// What protocols have made of the whole catalog at this index.
+    pub fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
+    /// A service, if it has instances.
+    pub fn service(&self, key: &ServiceKey) -> Option<&ServiceView> {
+        self.services.get(key).map(Arc::as_ref).filter(|view| !view.entries().is_empty())
+    }
+
+    /// A service, which is empty if it is unknown.
+    pub fn view(&self, key: &ServiceKey) -> Arc<ServiceView> {
+        let unknown = || Arc::new(ServiceView::empty(key.clone(), self.floor_index));
+        self.services.get(key).map_or_else(unknown, Arc::clone)
+    }
+
+    /// The services in a namespace that have instances, by name.
+    pub fn services(&self, namespace: &Name) -> Vec<&ServiceView> {
+        let mut views: Vec<_> =
+            self.all_services().filter(|view| view.key().namespace == *namespace).collect();
+        views.sort_unstable_by_key(|view| &view.key().name);
+        views
+    }
+
+    pub(crate) fn all_services(&self) -> impl Iterator<Item = &ServiceView> {
+        self.services.values().map(Arc::as_ref).filter(|view| !view.entries().is_empty())
+    }
+
+    /// Whether any instance is in this namespace.
+    pub fn has_namespace(&self, namespace: &Name) -> bool {
+        let mut from_its_start = self.instances.range(Start { namespace, id: None }..);
+        from_its_start.next().is_some_and(|(key, _)| key.namespace == *namespace)
+    }
+
+    /// An instance's record, with its checks' latest output.
+    pub fn record(&self, key: &InstanceKey) -> Option<&Arc<Record>> {
+        self.instances.get(key)
+    }
+
+    /// An instance together with its node.
+    pub fn entry(&self, key: &InstanceKey) -> Option<Entry> {
+        Some(Entry::new(self.record(key)?.clone(), self.node(&key.node)?.clone()))
+    }
+
+    /// The instances that have this ID, one on each of some nodes.
+    pub fn with_id(&self, namespace: &Name, id: &Name) -> impl Iterator<Item = &InstanceKey> {
+        let keys = self.instances.range(Start { namespace, id: Some(id) }..).map(|(key, _)| key);
+        keys.take_while(move |key| key.namespace == *namespace && key.id == *id)
+    }
+
+    /// A node.
+    pub fn node(&self, name: &Name) -> Option<&Arc<Node>> {
+        self.nodes.get(name).map(|host| &host.node)
+    }
+
+    /// Every node, by name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values().map(|host| &host.node)
+    }
+
+    /// The instances on a node, in every namespace, by ID.
+    pub fn on_node(&self, node: &Name) -> impl Iterator<Item = &Arc<Record>> + use<'_> {
+        self.nodes.get(node).into_iter().flat_map(|host| host.instances.values())
+    }
+
+    /// The instance on `node`, or the node itself, that has the check with this ID.
+    pub fn check_owner(&self, node: &Name, namespace: &Name, check: &Name) -> Option<Owner> {
+        let host = self.nodes.get(node)?;
+        if let Some(id) = host.checks.get(&(check.clone(), namespace.clone())) {
+            let (namespace, id, node) = (namespace.clone(), id.clone(), node.clone());
+            return Some(Owner::Instance(InstanceKey { namespace, id, node }));
+        }
+        host.node.checks.iter().any(|it| it.id == *check).then(|| Owner::Node(node.clone()))
+    }
+
+    /// An owner's checks; none if it is unknown.
+    pub fn checks(&self, owner: &Owner) -> &[Check] {
+        match owner {
+            Owner::Instance(key) => self.record(key).map_or(&[], |record| &record.checks),
+            Owner::Node(name) => self.node(name).map_or(&[], |node| &node.checks),
+        }
+    }
+
+    /// Where to connect to an instance, if it has a port.
+    pub(crate) fn endpoint(&self, key: &InstanceKey) -> Option<(Address, u16)> {
+        let entry = self.entry(key)?;
+        let port = entry.record.spec.port;
+        Some((entry.address()?.clone(), port)).filter(|_| port != 0)
+    }
+
+    /// Every node and every instance.
+    pub(crate) fn owners(&self) -> impl Iterator<Item = Owner> {
+        let nodes = self.nodes.keys().cloned().map(Owner::Node);
+        nodes.chain(self.instances.keys().cloned().map(Owner::Instance))
+    }
+
+    pub(crate) fn instance_count(&self) -> usize {
+        self.instances.len()
+    }
+
+    pub(crate) fn service_count(&self) -> usize {
+        self.services.len() - self.emptied.len()
+    }
+}
+
+/// Sorts just before every key in a namespace, or every key there with an ID.
+struct Start<'a> {
+    namespace: &'a Name,
+    id: Option<&'a Name>,
+}
+
+impl equivalent::Equivalent<InstanceKey> for Start<'_> {
+    fn equivalent(&self, _: &InstanceKey) -> bool {
+        false
+    }
+}
+
+impl equivalent::Comparable<InstanceKey> for Start<'_> {
+    fn compare(&self, key: &InstanceKey) -> Ordering {
+        (self.namespace, self.id).cmp(&(&key.namespace, Some(&key.id))).then(Ordering::Less)
+    }
+}

@@ -1,0 +1,228 @@
+//! Decides what a command, or a timer running out, would change. Nothing is changed here.
+
+mod checks;
+
+use std::sync::Arc;
+
+use humantime::format_duration;
+use waypost_core::api::Cause;
+use waypost_core::{Address, Health, Name};
+
+use self::checks::{awaits_heartbeat, beats, pass_ttl_checks, put, with_results};
+use super::change::{Change, Edit};
+use super::{Catalog, Entry, Timer};
+use crate::model::{Check, CheckKind, Drain, InstanceKey, Node, NodeSpec, Origin, Owner, Record};
+use crate::{Command, Error, Register};
+
+/// What a command comes down to. With no changes, it touches no disk and wakes nobody.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub changes: Vec<Change>,
+    /// The running timers that it starts afresh.
+    pub renewals: Vec<Timer>,
+}
+
+impl From<Change> for Plan {
+    fn from(change: Change) -> Self {
+        Self { changes: vec![change], renewals: Vec::new() }
+    }
+}
+
+type Planned = Result<Plan, Error>;
+
+impl Catalog {
+    pub(crate) fn plan(&self, command: &Command) -> Planned {
+        match command {
+            Command::Register(register) => self.register(register),
+            Command::Heartbeat(key) => self.heartbeat(key),
+            Command::Deregister(Owner::Instance(key)) => {
+                self.known(key)?;
+                Ok(Edit::RemoveInstance(key.clone()).because(Cause::Deregistered, "").into())
+            }
+            Command::Deregister(Owner::Node(name)) => Ok(self.deregister_node(name)),
+            Command::Drain(owner, drain) => self.drain(owner, drain.as_ref()),
+            Command::PutNode(name, spec) => Ok(self.declare_node(name, spec)),
+            Command::EnsureNode(name, address) => {
+                let changes = self.implicit_node(name, Some(address)).into_iter().collect();
+                Ok(Plan { changes, ..Plan::default() })
+            }
+            Command::PutCheck(owner, check) => self.put_check(owner, check),
+            Command::RemoveCheck(owner, id) => {
+                self.check(owner, id)?;
+                Ok(self.remove_checks(owner, &[id], "was removed")?.into())
+            }
+            Command::Report { owner, check, health, output, probe } => {
+                self.report(owner, check, *health, output, probe.as_ref())
+            }
+            Command::Reachability { key, endpoint, refused } => {
+                self.reachability(key, endpoint, *refused)
+            }
+        }
+    }
+
+    pub(crate) fn plan_timeout(&self, timer: &Timer) -> Planned {
+        let change = match timer {
+            Timer::Lease(key) => {
+                let ttl = format_duration(self.known(key)?.spec.lease.unwrap_or_default());
+                let detail = format!("no heartbeat for {ttl}");
+                Edit::RemoveInstance(key.clone()).because(Cause::Expired, detail)
+            }
+            Timer::Silence(owner, id) => {
+                let check = self.check(owner, id)?;
+                let CheckKind::Ttl(ttl) = check.kind else { return Ok(Plan::default()) };
+                let output = format!("TTL expired: no heartbeat for {}", format_duration(ttl));
+                self.result(owner, check, Health::Critical, &output)?
+            }
+            Timer::Removal(key, id) => {
+                let check = self.check(&Owner::Instance(key.clone()), id)?;
+                let delay = format_duration(check.remove_after.unwrap_or_default());
+                let detail = format!("{} was critical for {delay}: {}", check.name, check.output);
+                Edit::RemoveInstance(key.clone()).because(Cause::Reaped, detail)
+            }
+        };
+        Ok(change.into())
+    }
+
+    /// Removes an implicit node that holds nothing any more.
+    pub(super) fn plan_vacating(&self, name: &Name) -> Option<Change> {
+        let host = self.nodes.get(name)?;
+        let idle = host.node.checks.is_empty() && host.node.drain.is_none();
+        (host.node.implicit && idle && host.instances.is_empty())
+            .then(|| Edit::RemoveNode(name.clone()).in_consequence())
+    }
+
+    fn register(&self, register: &Register) -> Planned {
+        let Register { key, spec, .. } = register;
+        let old = self.record(key);
+        // Natively an ID is never taken over, and registering again passes TTL checks.
+        let native = spec.origin == Origin::Native;
+        if let Some(old) = old.filter(|old| native && old.spec.service != spec.service) {
+            return Err(Error::IdTaken { id: key.id.clone(), service: old.spec.service.clone() });
+        }
+        let node_address = || self.node(&key.node)?.spec.address.as_ref();
+        let Some(address) = spec.address.as_ref().or_else(node_address) else {
+            return Err(Error::invalid("address", "is needed, because the node has none"));
+        };
+
+        let earlier = old.map_or(&[][..], |old| &old.checks);
+        let mut checks = if register.keep_other_checks { earlier.to_vec() } else { Vec::new() };
+        for check in &register.checks {
+            put(&mut checks, with_results(check, earlier))?;
+        }
+        let revived = native && pass_ttl_checks(&mut checks);
+        let drain = old.and_then(|old| old.drain.clone()).filter(|drain| !drain.by_itself);
+        let renewals = old.map_or_else(Vec::new, |old| beats(old, &register.checks));
+        if old.is_some_and(|old| old.spec == *spec && old.checks == checks && old.drain == drain) {
+            return Ok(Plan { changes: Vec::new(), renewals });
+        }
+
+        let owner = Owner::Instance(key.clone());
+        let mut changes = self.release_checks(&owner, &register.checks)?;
+        changes.extend(self.implicit_node(&key.node, None));
+        let cause = match old {
+            None => Cause::Registered,
+            Some(old) if old.spec == *spec && revived => Cause::CheckPassed,
+            Some(_) => Cause::Updated,
+        };
+        let refused = old.is_some_and(|old| old.refused && old.spec == *spec);
+        let (key, spec) = (key.clone(), spec.clone());
+        let detail = format!("at {}", address.with_port(spec.port));
+        let record = Record { key, spec, checks, drain, refused, created: 0, modified: 0 };
+        changes.push(Edit::PutInstance(record).because(cause, detail));
+        Ok(Plan { changes, renewals })
+    }
+
+    fn heartbeat(&self, key: &InstanceKey) -> Planned {
+        let old = self.known(key)?;
+        let mut plan = Plan { changes: Vec::new(), renewals: beats(old, &old.checks) };
+        if old.checks.iter().any(awaits_heartbeat) {
+            let mut record = old.clone();
+            pass_ttl_checks(&mut record.checks);
+            plan.changes.push(Edit::PutInstance(record).because(Cause::CheckPassed, "heartbeat"));
+        }
+        Ok(plan)
+    }
+
+    fn drain(&self, owner: &Owner, drain: Option<&Drain>) -> Planned {
+        let present = match owner {
+            Owner::Instance(key) => self.known(key)?.drain.as_ref(),
+            Owner::Node(name) => self.node(name).and_then(|node| node.drain.as_ref()),
+        };
+        let outranked =
+            present.zip(drain).is_some_and(|(old, new)| new.by_itself && !old.by_itself);
+        if present == drain || outranked {
+            return Ok(Plan::default());
+        }
+        let edit = self.edit(owner, |_, slot| *slot = drain.cloned())?;
+        Ok(Plan::from(match drain {
+            Some(drain) => edit.because(Cause::Drained, &drain.reason),
+            None => edit.because(Cause::Undrained, ""),
+        }))
+    }
+
+    fn reachability(&self, key: &InstanceKey, endpoint: &(Address, u16), refused: bool) -> Planned {
+        let old = self.known(key)?;
+        if old.refused == refused || self.endpoint(key).as_ref() != Some(endpoint) {
+            return Ok(Plan::default());
+        }
+        let (cause, detail) =
+            if refused { (Cause::Refused, Entry::REFUSED) } else { (Cause::Recovered, "") };
+        Ok(Edit::PutInstance(Record { refused, ..old.clone() }).because(cause, detail).into())
+    }
+
+    fn declare_node(&self, name: &Name, spec: &NodeSpec) -> Plan {
+        let (node, cause) = match self.node(name) {
+            Some(old) if old.spec == *spec && !old.implicit => return Plan::default(),
+            Some(old) => (Node::clone(old), Cause::Updated),
+            None => (blank_node(name), Cause::Registered),
+        };
+        let node = Node { spec: spec.clone(), implicit: false, ..node };
+        Edit::PutNode(node).because(cause, "").into()
+    }
+
+    fn implicit_node(&self, name: &Name, address: Option<&Address>) -> Option<Change> {
+        self.node(name).is_none().then(|| {
+            let spec = NodeSpec { address: address.cloned(), ..NodeSpec::default() };
+            Edit::PutNode(Node { spec, ..blank_node(name) }).in_consequence()
+        })
+    }
+
+    fn deregister_node(&self, name: &Name) -> Plan {
+        let with_it = |record: &Arc<Record>| {
+            Edit::RemoveInstance(record.key.clone()).because(Cause::Deregistered, "with its node")
+        };
+        let node = self.node(name).map(|_| Edit::RemoveNode(name.clone()));
+        let node = node.map(|edit| edit.because(Cause::Deregistered, ""));
+        Plan { changes: self.on_node(name).map(with_it).chain(node).collect(), ..Plan::default() }
+    }
+
+    /// An edit to the parts that instances and nodes have in common.
+    fn edit(
+        &self,
+        owner: &Owner,
+        alter: impl FnOnce(&mut Vec<Check>, &mut Option<Drain>),
+    ) -> Result<Edit, Error> {
+        match owner {
+            Owner::Instance(key) => {
+                let mut record = self.known(key)?.clone();
+                alter(&mut record.checks, &mut record.drain);
+                Ok(Edit::PutInstance(record))
+            }
+            Owner::Node(name) => {
+                let unknown = || Error::invalid("node", format!("{name:?} is not registered"));
+                let mut node = Node::clone(self.node(name).ok_or_else(unknown)?);
+                alter(&mut node.checks, &mut node.drain);
+                Ok(Edit::PutNode(node))
+            }
+        }
+    }
+
+    fn known(&self, key: &InstanceKey) -> Result<&Record, Error> {
+        self.record(key).map(Arc::as_ref).ok_or_else(|| Error::UnknownInstance(key.id.clone()))
+    }
+}
+
+fn blank_node(name: &Name) -> Node {
+    let (spec, checks, drain, created, modified) = Default::default();
+    Node { name: name.clone(), spec, checks, drain, implicit: true, created, modified }
+}

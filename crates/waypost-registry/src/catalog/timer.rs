@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use waypost_core::{Health, Name};
+
+use super::Catalog;
+use crate::model::{CheckKind, InstanceKey, Owner};
+
+/// Something that happens unless a heartbeat or a change comes first.
+///
+/// The catalog says which timers there are and what each does. The store keeps their deadlines.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Timer {
+    /// The instance is removed.
+    Lease(InstanceKey),
+    /// The TTL check with this ID turns critical.
+    Silence(Owner, Name),
+    /// The check with this ID has been critical for long enough that the instance is removed.
+    Removal(InstanceKey, Name),
+}
+
+impl Catalog {
+    /// The timers that should be running for `owner`, and the full period of each.
+    pub(crate) fn timers(&self, owner: &Owner) -> Vec<(Timer, Duration)> {
+        let mut timers = Vec::new();
+        if let Owner::Instance(key) = owner
+            && let Some(ttl) = self.record(key).and_then(|record| record.spec.lease)
+        {
+            timers.push((Timer::Lease(key.clone()), ttl));
+        }
+        for check in self.checks(owner) {
+            let id = || check.id.clone();
+            timers.extend(match (check.health, &check.kind, check.remove_after, owner) {
+                (Health::Critical, _, Some(delay), Owner::Instance(key)) => {
+                    Some((Timer::Removal(key.clone(), id()), delay))
+                }
+                (Health::Passing | Health::Warning, CheckKind::Ttl(ttl), ..) => {
+                    Some((Timer::Silence(owner.clone(), id()), *ttl))
+                }
+                _ => None,
+            });
+        }
+        timers
+    }
+}

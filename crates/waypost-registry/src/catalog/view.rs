@@ -1,0 +1,123 @@
+use std::sync::Arc;
+
+use waypost_core::{Address, CheckStatus, Health, Instance, Selector};
+
+use super::Memo;
+use crate::model::{InstanceKey, Node, Record, ServiceKey};
+
+/// One service at one index. A change makes a new view, so whatever is made of it stays true.
+///
+/// Checks' output is as of the service's last change: new output alone wakes nobody.
+pub struct ServiceView {
+    key: ServiceKey,
+    index: u64,
+    entries: Vec<Entry>,
+    memo: Memo,
+}
+
+impl ServiceView {
+    pub(super) fn empty(key: ServiceKey, index: u64) -> Self {
+        Self { key, index, entries: Vec::new(), memo: Memo::default() }
+    }
+
+    /// Which service this is.
+    pub fn key(&self) -> &ServiceKey {
+        &self.key
+    }
+
+    /// The index of its last change.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// Its instances whatever their health, by ID.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The instances that `selector` wants.
+    pub fn select(&self, selector: &Selector) -> impl Iterator<Item = &Entry> {
+        let wanted = |it: &&Entry| selector.admits(it.health, it.draining, &it.record.spec.tags);
+        self.entries.iter().filter(wanted)
+    }
+
+    /// What protocols have made of this view.
+    pub fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
+    /// Adds, replaces or removes the entry for `key`.
+    pub(super) fn set(&mut self, index: u64, key: &InstanceKey, entry: Option<Entry>) {
+        self.index = index;
+        self.memo = Memo::default();
+        match (self.entries.binary_search_by(|it| it.record.key.cmp(key)), entry) {
+            (Ok(at), Some(entry)) => self.entries[at] = entry,
+            (Ok(at), None) => drop(self.entries.remove(at)),
+            (Err(at), Some(entry)) => self.entries.insert(at, entry),
+            (Err(_), None) => {}
+        }
+    }
+}
+
+impl Clone for ServiceView {
+    fn clone(&self) -> Self {
+        Self { entries: self.entries.clone(), ..Self::empty(self.key.clone(), self.index) }
+    }
+}
+
+/// An instance together with its node, and the state that follows from both.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// The instance.
+    pub record: Arc<Record>,
+    /// Its node.
+    pub node: Arc<Node>,
+    /// The worst of its checks and its node's.
+    pub health: Health,
+    /// Whether it or its node is drained.
+    pub draining: bool,
+}
+
+impl Entry {
+    /// Puts `record` together with its `node`.
+    pub fn new(record: Arc<Record>, node: Arc<Node>) -> Self {
+        let checks = record.checks.iter().chain(&node.checks).map(|check| check.health);
+        let health = checks.chain(record.refused.then_some(Health::Critical)).max();
+        let draining = record.drain.is_some() || node.drain.is_some();
+        Self { record, node, health: health.unwrap_or_default(), draining }
+    }
+
+    /// Its own address, or else its node's. The catalog admits no instance that lacks both.
+    pub fn address(&self) -> Option<&Address> {
+        self.record.spec.address.as_ref().or(self.node.spec.address.as_ref())
+    }
+
+    /// Its share of traffic at its present health.
+    pub fn weight(&self) -> u16 {
+        let weights = self.record.spec.weights;
+        if self.health == Health::Warning { weights.warning } else { weights.passing }
+    }
+
+    /// The instance as clients know it.
+    pub fn to_instance(&self) -> Option<Instance> {
+        let Record { key, spec, checks, refused, .. } = &*self.record;
+        let mut instance = Instance::new(&*spec.service, self.address()?.clone(), spec.port);
+        instance.id = key.id.to_string();
+        instance.node = Some(key.node.to_string());
+        instance.ports = spec.ports.iter().map(|(name, port)| (name.to_string(), *port)).collect();
+        instance.tags.clone_from(&spec.tags);
+        instance.meta.clone_from(&spec.meta);
+        instance.weight = self.weight();
+        instance.health = self.health;
+        instance.draining = self.draining;
+        instance.ttl = spec.lease;
+        instance.checks = (checks.iter().chain(&self.node.checks))
+            .map(|check| CheckStatus::new(&check.name, check.health, &check.output))
+            .chain(refused.then(|| CheckStatus::new("port", Health::Critical, Self::REFUSED)))
+            .collect();
+        Some(instance)
+    }
+
+    /// What is said of an instance whose record is marked as refused.
+    pub const REFUSED: &str = "its port refuses connections";
+}

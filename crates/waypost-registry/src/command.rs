@@ -1,0 +1,115 @@
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use waypost_core::{Address, Health, Name};
+
+use crate::Error;
+use crate::model::{Check, Drain, InstanceKey, NodeSpec, Owner, Probe, Spec};
+
+/// Who asks for a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// The server itself.
+    Registry,
+    /// A client at this address.
+    Peer(IpAddr),
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Registry => f.write_str("registry"),
+            Self::Peer(address) => address.fmt(f),
+        }
+    }
+}
+
+/// Something that the catalog is asked to do. Every write is one of these.
+#[derive(Debug, Clone)]
+pub enum Command {
+    /// Adds or replaces an instance, and counts as its heartbeat.
+    Register(Box<Register>),
+    /// Renews an instance's lease, and passes its TTL checks.
+    Heartbeat(InstanceKey),
+    /// Removes an instance, or a node and all that is on it.
+    Deregister(Owner),
+    /// Starts a drain, or with `None` ends it.
+    Drain(Owner, Option<Drain>),
+    /// Adds a node or replaces its details. It then stays until it is deregistered.
+    PutNode(Name, Box<NodeSpec>),
+    /// Makes a node if there is none of this name, for as long as it holds something.
+    EnsureNode(Name, Address),
+    /// Adds or replaces one check.
+    PutCheck(Owner, Box<Check>),
+    /// Removes the check with this ID.
+    RemoveCheck(Owner, Name),
+    /// Gives a check a new result.
+    Report {
+        /// Whose check it is.
+        owner: Owner,
+        /// The check's ID.
+        check: Name,
+        /// The result.
+        health: Health,
+        /// What came with it.
+        output: String,
+        /// The probe that found it, so that a late result of a replaced probe is ignored.
+        /// `None` is a heartbeat for a TTL check.
+        probe: Option<Arc<Probe>>,
+    },
+    /// Notes whether an instance's port refuses connections, unless the instance has moved.
+    Reachability {
+        /// The instance.
+        key: InstanceKey,
+        /// The address and port that were tried.
+        endpoint: (Address, u16),
+        /// What was found.
+        refused: bool,
+    },
+}
+
+/// The particulars of [`Command::Register`].
+#[derive(Debug, Clone)]
+pub struct Register {
+    /// What identifies the instance. If its node is unknown, one without an address is made.
+    pub key: InstanceKey,
+    /// Its details.
+    pub spec: Spec,
+    /// Its checks. One that it has already keeps its results.
+    pub checks: Vec<Check>,
+    /// Whether checks that it has, and that are not in `checks`, stay.
+    pub keep_other_checks: bool,
+}
+
+impl From<Register> for Command {
+    fn from(register: Register) -> Self {
+        Self::Register(Box::new(register))
+    }
+}
+
+impl Command {
+    /// Applies the rules that need no look at the catalog.
+    pub fn validate(&self) -> Result<(), Error> {
+        match self {
+            Self::Register(register) => {
+                register.key.validate()?;
+                register.spec.validate()?;
+                Check::validate_all(&register.checks)
+            }
+            Self::Drain(_, Some(drain)) => drain.validate(),
+            Self::PutNode(_, spec) => spec.validate(),
+            Self::EnsureNode(_, address) => {
+                NodeSpec { address: Some(address.clone()), ..NodeSpec::default() }.validate()
+            }
+            Self::PutCheck(_, check) => check.validate(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether this only tells how something is doing. Such news is applied even when it cannot be
+    /// stored, because a full disk must not keep traffic going to the dead or from the living.
+    pub(crate) fn is_observation(&self) -> bool {
+        matches!(self, Self::Heartbeat(_) | Self::Report { .. } | Self::Reachability { .. })
+    }
+}

@@ -1,0 +1,28 @@
+//! The registry of waypost: its catalog, leases, checks, history and store.
+//!
+//! ```text
+//! Command ─▶ store ─▶ Catalog ─▶ one ServiceView per service ─▶ readers and subscriptions
+//! ```
+//!
+//! [`Registry`] is the way in. This crate knows no wire format; it is a part of the `waypost`
+//! binary, and not an API for other programs.
+
+mod catalog;
+mod command;
+mod error;
+mod feed;
+pub mod model;
+mod monitor;
+mod registry;
+mod store;
+
+pub use catalog::{Catalog, Entry, Memo, ServiceView};
+pub use command::{Caller, Command, Register};
+pub use error::Error;
+pub use feed::{Subscription, Topic};
+pub use registry::{Options, Registry, Stats};
+pub use store::OpenError;
+
+/// Waking this much too late means that the server itself stood still: it was paused, swapped out
+/// or overloaded. What seems to have timed out meanwhile is not held against any instance.
+const STALL: std::time::Duration = std::time::Duration::from_millis(500);

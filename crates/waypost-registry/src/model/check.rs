@@ -1,0 +1,158 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+use waypost_core::{Address, Health, Name};
+
+use super::is_default;
+
+/// A health check and its latest result.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    /// Unique on its node, within a namespace.
+    pub id: Name,
+    /// For people to read.
+    pub name: String,
+    /// For people to read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: String,
+    /// Where its results come from.
+    pub kind: CheckKind,
+    /// Its instance is removed once it has been critical for this long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remove_after: Option<Duration>,
+    /// The latest result; in a registration, the one to start from.
+    pub health: Health,
+    /// What came with that result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: String,
+}
+
+impl Check {
+    /// A check with no notes and no output, which never removes its instance.
+    pub fn new(id: Name, name: impl Into<String>, kind: CheckKind, health: Health) -> Self {
+        let (notes, remove_after, output) = Default::default();
+        Self { id, name: name.into(), notes, kind, remove_after, health, output }
+    }
+
+    /// Whether results of `earlier` still stand when this check replaces it.
+    pub(crate) fn continues(&self, earlier: &Self) -> bool {
+        match (&self.kind, &earlier.kind) {
+            (CheckKind::Ttl(_), CheckKind::Ttl(_)) => true,
+            (CheckKind::Probed(new), CheckKind::Probed(old)) => new.target == old.target,
+            _ => false,
+        }
+    }
+}
+
+/// Where a check's results come from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckKind {
+    /// From whoever registers it, each time that they do.
+    Stored,
+    /// From heartbeats; it turns critical after this long without one.
+    Ttl(Duration),
+    /// From the registry's own probes.
+    Probed(Arc<Probe>),
+}
+
+/// How the registry probes something.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    /// What to ask.
+    pub target: Target,
+    /// How to secure the connection, if the target calls for TLS.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Tls,
+    /// The time from one probe to the next.
+    pub interval: Duration,
+    /// How long a probe may take.
+    pub timeout: Duration,
+    /// How many better results in a row improve the health.
+    pub rise: u32,
+    /// How many worse results in a row lower it.
+    pub fall: u32,
+    /// How many worse results in a row give a warning, on the way to `fall`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warn_after: Option<u32>,
+}
+
+impl Probe {
+    /// Probes `target` every 10 s, allows it 1 s, and believes each result at once.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            tls: Tls::default(),
+            interval: Duration::from_secs(10),
+            timeout: Duration::from_secs(1),
+            rise: 1,
+            fall: 1,
+            warn_after: None,
+        }
+    }
+}
+
+/// What a probe asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// Whether a connection is accepted.
+    Tcp {
+        /// The host.
+        address: Address,
+        /// The port.
+        port: u16,
+        /// Whether a TLS handshake must succeed too.
+        tls: bool,
+    },
+    /// What status a request gets.
+    Http(HttpRequest),
+    /// What the gRPC health protocol says.
+    Grpc {
+        /// The host.
+        address: Address,
+        /// The port.
+        port: u16,
+        /// The gRPC service, or empty for the whole server.
+        service: String,
+        /// Whether to speak TLS.
+        tls: bool,
+    },
+}
+
+/// The request that an HTTP probe makes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HttpRequest {
+    /// An `http` or `https` URL. A user and password in it are sent as basic authentication.
+    pub url: Url,
+    /// The method.
+    pub method: String,
+    /// Names and values.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: Vec<(String, String)>,
+    /// The body.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body: String,
+    /// Whether to follow redirects. One to another host is never followed.
+    pub follow_redirects: bool,
+}
+
+impl HttpRequest {
+    /// A plain GET.
+    pub fn get(url: Url) -> Self {
+        let (headers, body) = Default::default();
+        Self { url, method: "GET".to_owned(), headers, body, follow_redirects: true }
+    }
+}
+
+/// How a probe judges a certificate.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tls {
+    /// Whether any certificate will do.
+    pub skip_verify: bool,
+    /// The name to ask for and to verify, if it is not the target's host.
+    pub server_name: Option<Address>,
+}

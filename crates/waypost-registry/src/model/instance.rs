@@ -1,0 +1,140 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use waypost_core::{Address, Name};
+
+use super::{Check, InstanceKey, ServiceKey, is_default};
+
+/// An instance as the catalog holds it: what it said, and what has happened to it since.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// What identifies it.
+    pub key: InstanceKey,
+    /// What it was registered with.
+    pub spec: Spec,
+    /// Its checks and their results.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checks: Vec<Check>,
+    /// Set while it is taken out of answers on purpose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: Option<Drain>,
+    /// Set while its port refuses connections, which makes it critical.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refused: bool,
+    /// The index at which it was first registered.
+    pub created: u64,
+    /// The index of its last change.
+    pub modified: u64,
+}
+
+impl Record {
+    /// The service that it belongs to.
+    pub fn service_key(&self) -> ServiceKey {
+        ServiceKey { namespace: self.key.namespace.clone(), name: self.spec.service.clone() }
+    }
+}
+
+/// The details that a registration sets, all at once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    /// The service's name.
+    pub service: Name,
+    /// Where it is reached; `None` stands for its node's address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<Address>,
+    /// The main port, or 0 for none.
+    pub port: u16,
+    /// Further ports, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: BTreeMap<Name, u16>,
+    /// Labels to select by, in the order given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: Vec<String>,
+    /// Free-form details.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub meta: BTreeMap<String, String>,
+    /// Its share of traffic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weights: Weights,
+    /// How it came to be registered.
+    pub origin: Origin,
+    /// How long it may go without a heartbeat.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease: Option<Duration>,
+    /// Where it is reached from other networks. Only stored, for Consul's clients.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tagged_addresses: BTreeMap<String, TaggedAddress>,
+    /// Consul's `EnableTagOverride`. Only stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tag_override: bool,
+}
+
+impl Spec {
+    /// An instance of `service` on its node's address, with no port and no lease.
+    pub fn new(service: Name, origin: Origin) -> Self {
+        Self {
+            service,
+            address: None,
+            port: 0,
+            ports: BTreeMap::new(),
+            tags: Vec::new(),
+            meta: BTreeMap::new(),
+            weights: Weights::default(),
+            origin,
+            lease: None,
+            tagged_addresses: BTreeMap::new(),
+            tag_override: false,
+        }
+    }
+}
+
+/// An instance's share of traffic, relative to the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weights {
+    /// While it is passing. At least 1.
+    pub passing: u16,
+    /// While it has a warning.
+    pub warning: u16,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { passing: 1, warning: 1 }
+    }
+}
+
+/// How an instance came to be registered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// Through the native API.
+    Native,
+    /// By a program on its node, through Consul's agent routes.
+    Agent,
+    /// By a third party, through Consul's catalog routes.
+    Catalog,
+    /// From a folder of definition files.
+    File,
+}
+
+/// An address that an instance has on another network.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaggedAddress {
+    /// The address, as it was given.
+    pub address: String,
+    /// The port there.
+    pub port: u16,
+}
+
+/// Why something is kept out of answers.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    /// Whether the instance drained itself on its way out. Registering again ends such a drain,
+    /// and leaves an operator's in place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_itself: bool,
+    /// For people to read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+}

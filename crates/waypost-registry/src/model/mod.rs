@@ -1,0 +1,21 @@
+//! What the catalog holds.
+//!
+//! The serde form of these types is the stored format. A field may be added if it has a default;
+//! any other change needs a new format version and a migration.
+
+mod check;
+mod instance;
+mod key;
+pub mod limits;
+mod node;
+mod validate;
+
+pub use self::check::{Check, CheckKind, HttpRequest, Probe, Target, Tls};
+pub use self::instance::{Drain, Origin, Record, Spec, TaggedAddress, Weights};
+pub use self::key::{InstanceKey, Owner, ServiceKey};
+pub use self::node::{Node, NodeSpec};
+pub(crate) use self::validate::is_link_local;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

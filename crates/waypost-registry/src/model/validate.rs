@@ -1,0 +1,202 @@
+//! Rules that hold for every registration, whichever API it came through.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use humantime::format_duration;
+use waypost_core::{Address, Name};
+
+use super::{
+    Check, CheckKind, Drain, HttpRequest, InstanceKey, NodeSpec, Probe, Spec, Target, limits,
+};
+use crate::Error;
+
+type Verdict = Result<(), Error>;
+
+impl InstanceKey {
+    pub(crate) fn validate(&self) -> Verdict {
+        name("namespace", &self.namespace)?;
+        name("node", &self.node)?;
+        name("id", &self.id)
+    }
+}
+
+impl Spec {
+    pub(crate) fn validate(&self) -> Verdict {
+        name("service", &self.service)?;
+        self.address.iter().try_for_each(|it| destination("address", it))?;
+        count("ports", self.ports.len(), limits::ENTRIES)?;
+        count("tags", self.tags.len(), limits::TAGS)?;
+        self.tags.iter().try_for_each(|tag| text("tags", tag))?;
+        map("meta", &self.meta)?;
+        count("tagged_addresses", self.tagged_addresses.len(), limits::ENTRIES)?;
+        for (tag, tagged) in &self.tagged_addresses {
+            text("tagged_addresses", tag)?;
+            text("tagged_addresses", &tagged.address)?;
+        }
+        require(
+            "weight",
+            self.weights.passing > 0,
+            "must be at least 1; drain it to stop traffic",
+        )?;
+        self.lease.map_or(Ok(()), |ttl| duration("ttl", ttl, limits::LEASE))
+    }
+}
+
+impl NodeSpec {
+    pub(crate) fn validate(&self) -> Verdict {
+        self.address.iter().try_for_each(|it| destination("node address", it))?;
+        text("node id", &self.id)?;
+        map("node meta", &self.meta)?;
+        map("node tagged_addresses", &self.tagged_addresses)
+    }
+}
+
+impl Drain {
+    pub(crate) fn validate(&self) -> Verdict {
+        text("reason", &self.reason)
+    }
+}
+
+impl Check {
+    /// Validates the checks of one owner.
+    pub(crate) fn validate_all(checks: &[Self]) -> Verdict {
+        count("checks", checks.len(), limits::CHECKS)?;
+        checks.iter().enumerate().try_for_each(|(position, check)| {
+            let unique = checks[..position].iter().all(|other| other.id != check.id);
+            let verdict = require("id", unique, "is also the ID of an earlier check");
+            verdict.and_then(|()| check.validate()).map_err(|error| match error {
+                Error::Invalid { field, problem } => {
+                    Error::invalid(format!("checks[{position}].{field}"), problem)
+                }
+                other => other,
+            })
+        })
+    }
+
+    pub(crate) fn validate(&self) -> Verdict {
+        text("name", &self.name)?;
+        text("notes", &self.notes)?;
+        self.remove_after.map_or(Ok(()), |it| duration("remove_after", it, limits::DELAY))?;
+        match &self.kind {
+            CheckKind::Stored => Ok(()),
+            CheckKind::Ttl(ttl) => duration("ttl", *ttl, limits::PERIOD),
+            CheckKind::Probed(probe) => probe.validate(),
+        }
+    }
+}
+
+impl Probe {
+    fn validate(&self) -> Verdict {
+        duration("interval", self.interval, limits::PERIOD)?;
+        duration("timeout", self.timeout, limits::DELAY)?;
+        require("rise", self.rise > 0, "must be at least 1")?;
+        require("fall", self.fall > 0, "must be at least 1")?;
+        match &self.target {
+            Target::Tcp { address, port, .. } => endpoint("tcp", address, *port),
+            Target::Grpc { address, port, service, .. } => {
+                text("grpc", service)?;
+                endpoint("grpc", address, *port)
+            }
+            Target::Http(request) => request.validate(),
+        }
+    }
+}
+
+impl HttpRequest {
+    fn validate(&self) -> Verdict {
+        text("http", self.url.as_str())?;
+        let is_http = matches!(self.url.scheme(), "http" | "https");
+        require("http", is_http, "must start with http:// or https://")?;
+        let host = self.url.host_str().unwrap_or_default();
+        let address = host.parse().map_err(|error| Error::invalid("http", error))?;
+        endpoint("http", &address, self.url.port_or_known_default().unwrap_or_default())?;
+        text("method", &self.method)?;
+        require("method", self.method.parse::<http::Method>().is_ok(), "is not an HTTP method")?;
+        count("headers", self.headers.len(), limits::ENTRIES)?;
+        for (name, value) in &self.headers {
+            text("headers", name)?;
+            text("headers", value)?;
+            if name.parse::<http::HeaderName>().is_err()
+                || value.parse::<http::HeaderValue>().is_err()
+            {
+                return Err(Error::invalid(
+                    "headers",
+                    format!("{name:?} has a forbidden character"),
+                ));
+            }
+        }
+        size("body", &self.body, limits::PROBE_BODY_BYTES)
+    }
+}
+
+/// Cloud metadata services live at such addresses.
+pub(crate) fn is_link_local(ip: IpAddr) -> bool {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
+}
+
+fn destination(field: &str, address: &Address) -> Verdict {
+    let problem = match address.ip() {
+        Some(ip) if is_link_local(ip) => "is link-local, which is not allowed",
+        Some(ip) if ip.is_unspecified() => {
+            "is for listening on; give an address that callers reach"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(field, format!("{address} {problem}")))
+}
+
+fn endpoint(field: &str, address: &Address, port: u16) -> Verdict {
+    require(field, port > 0, "needs a port")?;
+    destination(field, address)
+}
+
+fn require(field: &str, holds: bool, problem: &str) -> Verdict {
+    if holds { Ok(()) } else { Err(Error::invalid(field, problem)) }
+}
+
+fn count(field: &str, entries: usize, limit: usize) -> Verdict {
+    if entries <= limit {
+        return Ok(());
+    }
+    Err(Error::invalid(field, format!("has {entries} entries, and the limit is {limit}")))
+}
+
+fn size(field: &str, value: &str, limit: usize) -> Verdict {
+    if value.len() <= limit {
+        return Ok(());
+    }
+    let (start, bytes) = (limits::clip(value, 20), value.len());
+    Err(Error::invalid(
+        field,
+        format!("{start:?}… is {bytes} bytes long, and the limit is {limit}"),
+    ))
+}
+
+fn name(field: &str, value: &Name) -> Verdict {
+    size(field, value, limits::NAME_BYTES)
+}
+
+fn text(field: &str, value: &str) -> Verdict {
+    size(field, value, limits::TEXT_BYTES)
+}
+
+fn map(field: &str, entries: &BTreeMap<String, String>) -> Verdict {
+    count(field, entries.len(), limits::ENTRIES)?;
+    entries.iter().flat_map(|(key, value)| [key, value]).try_for_each(|it| text(field, it))
+}
+
+fn duration(field: &str, value: Duration, allowed: RangeInclusive<Duration>) -> Verdict {
+    let (side, bound) = match value {
+        _ if value < *allowed.start() => ("least", *allowed.start()),
+        _ if value > *allowed.end() => ("most", *allowed.end()),
+        _ => return Ok(()),
+    };
+    let (value, bound) = (format_duration(value), format_duration(bound));
+    Err(Error::invalid(field, format!("is {value}, and must be at {side} {bound}")))
+}

@@ -1,0 +1,99 @@
+//! The HTTP probe. Each uses a new connection, as a new caller would.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONNECTION, HOST, LOCATION, USER_AGENT};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
+use tokio_util::task::AbortOnDropHandle;
+use url::{Position, Url};
+use waypost_core::Health;
+
+use super::dial::{Failure, dial};
+use crate::model::limits::OUTPUT_BYTES;
+use crate::model::{HttpRequest, Tls};
+
+const MAX_REDIRECTS: usize = 10;
+
+pub(super) async fn ask(request: &HttpRequest, tls: &Tls) -> Result<(Health, String), Failure> {
+    let mut request = request.clone();
+    for _ in 0..=MAX_REDIRECTS {
+        let response = send(&request, tls).await?;
+        let status = response.status();
+        let Some(next) = redirect(&request, &response) else {
+            let health = match status {
+                _ if status.is_success() => Health::Passing,
+                StatusCode::TOO_MANY_REQUESTS => Health::Warning,
+                _ => Health::Critical,
+            };
+            let answer = format!("{status} {}", String::from_utf8_lossy(response.body()));
+            return Ok((health, answer.trim_end().to_owned()));
+        };
+        // Otherwise an instance could aim the registry at any host that the registry can reach.
+        if next.host() != request.url.host() || !matches!(next.scheme(), "http" | "https") {
+            let elsewhere = next.origin().ascii_serialization();
+            return Err(format!("{status} to {elsewhere}, which is another host").into());
+        }
+        if !matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT) {
+            (request.method, request.body) = ("GET".to_owned(), String::new());
+        }
+        request.url = next;
+    }
+    Err(format!("more than {MAX_REDIRECTS} redirects").into())
+}
+
+fn redirect(request: &HttpRequest, response: &Response<Vec<u8>>) -> Option<Url> {
+    let location = response.headers().get(LOCATION)?.to_str().ok()?;
+    let follow = request.follow_redirects && response.status().is_redirection();
+    request.url.join(location).ok().filter(|_| follow)
+}
+
+/// Sends one request, and reads as much of the answer as would be kept.
+async fn send(request: &HttpRequest, tls: &Tls) -> Result<Response<Vec<u8>>, Failure> {
+    let url = &request.url;
+    let address = url.host_str().unwrap_or_default().parse()?;
+    let port = url.port_or_known_default().unwrap_or_default();
+    let stream = dial(&address, port, (url.scheme() == "https").then_some((tls, None))).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+
+    let (head, mut body) = sender.send_request(build(request)?).await?.into_parts();
+    let mut start = Vec::new();
+    // The status decides, so a body that breaks off is not a failure.
+    while start.len() < OUTPUT_BYTES
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        start.extend(frame.data_ref().into_iter().flatten().take(OUTPUT_BYTES));
+    }
+    Ok(Response::from_parts(head, start))
+}
+
+fn build(probe: &HttpRequest) -> Result<Request<Full<Bytes>>, Failure> {
+    let url = &probe.url;
+    let mut request = Request::builder()
+        .method(probe.method.as_str())
+        .uri(&url[Position::BeforePath..Position::AfterQuery])
+        .body(Full::from(probe.body.clone()))?;
+    let headers = request.headers_mut();
+    for (name, value) in &probe.headers {
+        headers.append(name.parse::<HeaderName>()?, value.parse()?);
+    }
+    let mut defaults = vec![
+        (HOST, url[Position::BeforeHost..Position::AfterPort].parse()?),
+        (USER_AGENT, HeaderValue::from_static("waypost health check")),
+        (ACCEPT, HeaderValue::from_static("text/plain, */*")),
+        (CONNECTION, HeaderValue::from_static("close")),
+    ];
+    if !url.username().is_empty() {
+        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let encoded = BASE64_STANDARD.encode(percent_decode_str(&credentials).collect::<Vec<_>>());
+        defaults.push((AUTHORIZATION, format!("Basic {encoded}").parse()?));
+    }
+    for (name, value) in defaults {
+        headers.entry(name).or_insert(value);
+    }
+    Ok(request)
+}
