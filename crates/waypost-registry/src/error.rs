@@ -46,4 +46,14 @@ impl Error {
     pub fn invalid(field: impl Into<String>, problem: impl Display) -> Self {
         Self::Invalid { field: field.into(), problem: problem.to_string() }
     }
+
+    /// The same error, with its field placed inside `parent`. An empty field is `parent` itself.
+    #[must_use]
+    pub fn within(self, parent: &str) -> Self {
+        match self {
+            Self::Invalid { field, problem } if field.is_empty() => Self::invalid(parent, problem),
+            Self::Invalid { field, problem } => Self::invalid(format!("{parent}.{field}"), problem),
+            other => other,
+        }
+    }
 }

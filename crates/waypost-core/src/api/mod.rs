@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 pub use self::event::{Cause, Event};
 use crate::Instance;
 
+/// The header of a watch that says how many events make up the state at its start.
+pub const INITIAL_EVENTS_HEADER: &str = "waypost-initial-events";
+
 /// The whole set of a service's instances at one index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

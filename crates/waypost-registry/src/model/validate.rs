@@ -67,12 +67,8 @@ impl Check {
         checks.iter().enumerate().try_for_each(|(position, check)| {
             let unique = checks[..position].iter().all(|other| other.id != check.id);
             let verdict = require("id", unique, "is also the ID of an earlier check");
-            verdict.and_then(|()| check.validate()).map_err(|error| match error {
-                Error::Invalid { field, problem } => {
-                    Error::invalid(format!("checks[{position}].{field}"), problem)
-                }
-                other => other,
-            })
+            let verdict = verdict.and_then(|()| check.validate());
+            verdict.map_err(|error| error.within(&format!("checks[{position}]")))
         })
     }
 

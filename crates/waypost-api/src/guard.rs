@@ -1,0 +1,128 @@
+//! Who is calling, and whether a web page could have been made to call for them.
+
+use std::net::IpAddr;
+
+use http::header::HOST;
+use http::{HeaderMap, StatusCode};
+use ipnet::IpNet;
+use waypost_core::Address;
+
+use crate::problem::{Refusal, Result};
+
+/// The checks that every request passes before it is looked at.
+#[derive(Debug, Clone, Default)]
+pub struct Guard {
+    /// Names that the server may be called by, and so may any name under them.
+    pub hosts: Vec<String>,
+    /// Proxies whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
+}
+
+/// Names that no public DNS server can give an address.
+const PRIVATE_ZONES: [&str; 2] = ["localhost", "consul"];
+
+impl Guard {
+    /// Refuses a public name, which is what a web page that rebinds its own name would send.
+    pub(crate) fn check_host(&self, headers: &HeaderMap) -> Result<()> {
+        let authority = headers.get(HOST).map_or(Ok(""), |host| host.to_str());
+        match authority {
+            Ok(authority) if self.answers_to(without_port(authority)) => Ok(()),
+            _ => Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                format!(
+                    "this server does not answer to the name {:?}; call it by its address, or \
+                     add the name to --allowed-hosts",
+                    without_port(authority.unwrap_or_default())
+                ),
+            )
+            .about("Host")),
+        }
+    }
+
+    fn answers_to(&self, host: &str) -> bool {
+        let host = host.strip_suffix('.').unwrap_or(host);
+        let mut zones = PRIVATE_ZONES.into_iter().chain(self.hosts.iter().map(String::as_str));
+        !host.contains('.')
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || zones.any(|zone| is_within(host, zone))
+    }
+
+    /// The nearest hop that is not a trusted proxy. Hops beyond it may have been made up.
+    pub(crate) fn caller(&self, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr> {
+        let is_trusted = |ip: IpAddr| self.trusted_proxies.iter().any(|net| net.contains(&ip));
+        let mut caller = peer.to_canonical();
+        if !is_trusted(caller) {
+            return Ok(caller);
+        }
+        let lines = headers.get_all("x-forwarded-for").iter().rev();
+        for hop in lines.flat_map(|line| line.to_str().unwrap_or("?").rsplit(',')).map(str::trim) {
+            let address = hop.parse().ok().or_else(|| Some(Address::split_port(hop)?.0));
+            caller = address.and_then(|it| it.ip()).ok_or_else(|| {
+                let detail = format!("the proxy's X-Forwarded-For has {hop:?}, not an IP address");
+                Refusal::new(StatusCode::BAD_REQUEST, detail).about("X-Forwarded-For")
+            })?;
+            if !is_trusted(caller) {
+                break;
+            }
+        }
+        Ok(caller)
+    }
+}
+
+fn without_port(authority: &str) -> &str {
+    match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => authority,
+    }
+}
+
+fn is_within(host: &str, zone: &str) -> bool {
+    let split = host.len().checked_sub(zone.len()).and_then(|at| host.split_at_checked(at));
+    split.is_some_and(|(head, tail)| {
+        tail.eq_ignore_ascii_case(zone) && (head.is_empty() || head.ends_with('.'))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(name: &'static str, values: &[&str]) -> HeaderMap {
+        values.iter().map(|value| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn only_names_that_a_stranger_cannot_own_are_answered_to() {
+        let guard = Guard { hosts: vec!["waypost.internal".into()], ..Guard::default() };
+        let passes = |host| guard.check_host(&headers("host", &[host])).is_ok();
+        for host in [
+            "127.0.0.1:8500",
+            "[::1]:8500",
+            "[::ffff:10.0.0.1]",
+            "waypost",
+            "a.localhost:1",
+            "consul.service.consul.",
+            "WAYPOST.internal",
+            "x.waypost.internal:80",
+        ] {
+            assert!(passes(host), "{host}");
+        }
+        for host in ["a.example", "a.example:80", "notwaypost.internal", "127.0.0.1.example"] {
+            assert!(!passes(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn forwarded_addresses_are_believed_only_as_far_as_proxies_are_trusted() {
+        let guard = Guard { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], hosts: vec![] };
+        let caller = |peer: &str, lines: &[&str]| {
+            let caller = guard.caller(peer.parse().unwrap(), &headers("x-forwarded-for", lines));
+            caller.map_or_else(|_| "refused".to_owned(), |ip| ip.to_string())
+        };
+        assert_eq!(caller("192.0.2.1", &["127.0.0.1"]), "192.0.2.1");
+        assert_eq!(caller("10.0.0.1", &[]), "10.0.0.1");
+        assert_eq!(caller("::ffff:10.0.0.1", &["junk, 192.0.2.7", "10.0.0.2"]), "192.0.2.7");
+        assert_eq!(caller("10.0.0.1", &["[2001:db8::1]:4711"]), "2001:db8::1");
+        assert_eq!(caller("10.0.0.1", &["unknown"]), "refused");
+    }
+}

@@ -1,0 +1,17 @@
+//! The HTTP listener of waypost, and the native API behind it.
+//!
+//! [`listener`] deals with connections, and lets through only whole requests that pass the
+//! [`Guard`]. [`Api`] answers them. This crate is a part of the `waypost` binary, and not an API for
+//! other programs.
+
+mod extract;
+mod guard;
+pub mod listener;
+mod metrics;
+mod problem;
+mod registration;
+mod routes;
+mod sse;
+
+pub use guard::Guard;
+pub use routes::Api;

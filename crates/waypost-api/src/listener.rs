@@ -1,0 +1,260 @@
+//! Connections: how many, how slow, and how large a request may be.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::IntoResponse;
+pub use axum::{body::Body, response::Response};
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use prometheus_client::registry::Registry as Metrics;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use waypost_registry::model::limits::BODY_BYTES;
+
+use crate::Guard;
+use crate::metrics::Responses;
+use crate::problem::{Refusal, Result};
+
+/// How long a request's head may take, counting idle time before it. Not a round heartbeat period,
+/// so that connections are not closed just as they are used.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(25);
+const HEAD_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that acknowledges nothing, or reads nothing, for this long is given up.
+const SILENCE: Duration = Duration::from_secs(30);
+/// How long requests under way may take to finish when the server stops.
+const GRACE: Duration = Duration::from_secs(3);
+const BACKLOG: u32 = 8192;
+
+/// Answers whole requests that have passed the [`Guard`].
+pub trait Handler: Send + Sync + 'static {
+    /// Answers one request from the host at `caller`.
+    fn handle(
+        &self,
+        caller: IpAddr,
+        request: Request<Bytes>,
+    ) -> impl Future<Output = Response> + Send;
+}
+
+/// Listens on `address`, with a backlog that holds a fleet of clients returning together.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// An HTTP/1.1 server.
+pub struct Server<H> {
+    handler: H,
+    guard: Guard,
+    responses: Responses,
+}
+
+impl<H: Handler> Server<H> {
+    /// A server that counts its responses in `metrics`, and has its handler made from those.
+    pub fn new(guard: Guard, mut metrics: Metrics, handler: impl FnOnce(Metrics) -> H) -> Self {
+        let responses = Responses::register(&mut metrics);
+        Self { handler: handler(metrics), guard, responses }
+    }
+
+    /// Serves until `stop`, and then lets the requests under way finish.
+    pub async fn run(self, listener: TcpListener, max_connections: usize, stop: CancellationToken) {
+        let (server, connections) = (Arc::new(self), TaskTracker::new());
+        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, _)) if connections.len() >= max_connections => {
+                    _ = turn_away(stream, max_connections);
+                }
+                Ok((stream, peer)) => {
+                    // This fails only if the peer has gone already, which the first read shows.
+                    _ = tune(&stream);
+                    connections.spawn(server.clone().converse(
+                        stream,
+                        peer.ip(),
+                        stop.child_token(),
+                    ));
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept an HTTP connection: {error}");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(listener);
+        connections.close();
+        _ = timeout(GRACE, connections.wait()).await;
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: IpAddr,
+        stop: CancellationToken,
+    ) {
+        let service = service_fn(|request| self.answer(peer, request));
+        let mut connection = std::pin::pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(HEAD_TIMEOUT)
+                .max_buf_size(HEAD_BYTES)
+                .serve_connection(TokioIo::new(stream), service)
+        );
+        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            _ = connection.await;
+        }
+    }
+
+    async fn answer(
+        &self,
+        peer: IpAddr,
+        request: Request<Incoming>,
+    ) -> std::result::Result<Response, Infallible> {
+        let response = match self.admit(peer, request).await {
+            Ok((caller, request)) => self.handler.handle(caller, request).await,
+            Err(refusal) => refusal.into_response(),
+        };
+        self.responses.count(response.status());
+        Ok(response)
+    }
+
+    async fn admit(
+        &self,
+        peer: IpAddr,
+        request: Request<Incoming>,
+    ) -> Result<(IpAddr, Request<Bytes>)> {
+        let (head, body) = request.into_parts();
+        self.guard.check_host(&head.headers)?;
+        let caller = self.guard.caller(peer, &head.headers)?;
+        let body = if body.is_end_stream() { Bytes::new() } else { Box::pin(read(body)).await? };
+        Ok((caller, Request::from_parts(head, body)))
+    }
+}
+
+async fn read(body: Incoming) -> Result<Bytes> {
+    let too_large = || {
+        let detail = format!("the request's body is over the limit of {BODY_BYTES} bytes");
+        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
+    };
+    if body.size_hint().lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match timeout(BODY_TIMEOUT, Limited::new(body, BODY_BYTES).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Refusal::new(StatusCode::BAD_REQUEST, error.to_string())),
+        Err(_) => {
+            let detail = format!("the request's body did not arrive within {BODY_TIMEOUT:?}");
+            Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, detail))
+        }
+    }
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    let socket = SockRef::from(stream);
+    socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(SILENCE))?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(SILENCE / 2).with_interval(SILENCE / 6))
+}
+
+/// Says why without waiting for anything, since there is no room to keep the connection.
+fn turn_away(stream: TcpStream, limit: usize) -> io::Result<()> {
+    let detail = format!(
+        "the limit of {limit} connections is reached; share one watch stream among services, or \
+         raise the server's limit on open files"
+    );
+    let body = Refusal::new(StatusCode::TOO_MANY_REQUESTS, detail).into_json();
+    let response = format!(
+        "HTTP/1.1 429 Too Many Requests\r\ncontent-type: application/problem+json\r\n\
+         connection: close\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    stream.into_std()?.write_all(response.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio::time::Instant;
+
+    use super::*;
+
+    struct Echo;
+
+    impl Handler for Echo {
+        async fn handle(&self, _: IpAddr, request: Request<Bytes>) -> Response {
+            request.into_body().into_response()
+        }
+    }
+
+    fn server() -> Server<Echo> {
+        Server::new(Guard::default(), Metrics::default(), |_| Echo)
+    }
+
+    /// What the server says to `request` before it hangs up, and when it does.
+    async fn exchange(request: &[u8]) -> (String, Duration) {
+        let (mut client, stream) = duplex(4 << 20);
+        let start = Instant::now();
+        let peer = IpAddr::from([127, 0, 0, 1]);
+        client.write_all(request).await.unwrap();
+        Arc::new(server()).converse(stream, peer, CancellationToken::new()).await;
+        let mut response = String::new();
+        client.read_to_string(&mut response).await.unwrap();
+        (response, start.elapsed())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silent_and_slow_connections_are_closed() {
+        assert_eq!(exchange(b"").await.1, HEAD_TIMEOUT);
+        assert_eq!(exchange(b"GET / HTTP/1.1\r\nHo").await.1, HEAD_TIMEOUT);
+        assert_eq!(exchange(b"GET / HTTP/1.1\r\n\r\n").await.1, HEAD_TIMEOUT);
+        let (response, waited) = exchange(b"PUT / HTTP/1.1\r\ncontent-length: 9\r\n\r\n{").await;
+        assert!(response.starts_with("HTTP/1.1 408"), "{response}");
+        assert_eq!(waited, BODY_TIMEOUT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn oversized_requests_are_refused_at_once() {
+        let size = BODY_BYTES + 1;
+        let filler = "x".repeat(size);
+        for (request, status) in [
+            (format!("PUT / HTTP/1.1\r\ncontent-length: {size}\r\n\r\n"), 413),
+            (
+                format!("PUT / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\nfffffff\r\n{filler}"),
+                413,
+            ),
+            (format!("GET / HTTP/1.1\r\nlong: {filler}"), 431),
+        ] {
+            let (response, waited) = exchange(request.as_bytes()).await;
+            assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");
+            assert_eq!(waited, Duration::ZERO);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connection_over_the_limit_is_told_the_limit() {
+        let listener = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(server().run(listener, 1, CancellationToken::new()));
+        let _first = TcpStream::connect(address).await.unwrap();
+        let mut response = String::new();
+        TcpStream::connect(address).await.unwrap().read_to_string(&mut response).await.unwrap();
+        assert!(response.starts_with("HTTP/1.1 429"), "{response}");
+        assert!(response.contains("the limit of 1 connections"), "{response}");
+    }
+}

@@ -1,0 +1,109 @@
+//! One stream for many services.
+
+use axum::extract::State;
+use axum::response::Response;
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use waypost_core::api::{INITIAL_EVENTS_HEADER, Problem, Snapshot};
+use waypost_core::{Name, Selector};
+use waypost_registry::model::ServiceKey;
+use waypost_registry::{Registry, Subscription, Topic};
+
+use super::services::{selector, snapshot};
+use crate::extract::{Query, default_namespace, switch};
+use crate::problem::Result;
+use crate::sse;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Wanted {
+    #[serde(default = "default_namespace")]
+    #[param(value_type = Option<String>, default = "default")]
+    namespace: Name,
+    /// A service to follow. With none, every service in the namespace is followed.
+    #[serde(default)]
+    #[param(value_type = Vec<String>)]
+    service: Vec<Name>,
+    /// A tag that instances must have. Each one given must match.
+    #[serde(default)]
+    tag: Vec<String>,
+    /// Whether to include critical and draining instances.
+    #[serde(default, deserialize_with = "switch")]
+    all: bool,
+}
+
+/// Follow services.
+///
+/// Each event is the whole current set of one service, and the first for each comes at once. A slow
+/// reader skips to the latest. A quiet stream has a comment every 5 s.
+#[utoipa::path(get, path = "/watch", params(Wanted),
+    responses(
+        (status = 200, body = Snapshot, content_type = "text/event-stream", description = "Events",
+            headers(("Waypost-Initial-Events" = u64,
+                description = "How many events make up the state at the start"))),
+        (status = 429, body = Problem, description = "There are too many watchers"),
+    ))]
+pub(super) async fn watch(
+    State(registry): State<Registry>,
+    Query(Wanted { namespace, service: mut names, tag, all }): Query<Wanted>,
+) -> Result<Response> {
+    names.sort();
+    names.dedup();
+    let key = |name| ServiceKey { namespace: namespace.clone(), name };
+    let mut keys: Vec<_> = names.into_iter().map(key).collect();
+    let changes = if keys.is_empty() {
+        let changes = registry.subscribe(vec![Topic::Namespace(namespace.clone())])?;
+        keys.extend(registry.catalog().services(&namespace).iter().map(|view| view.key().clone()));
+        changes
+    } else {
+        registry.subscribe(keys.iter().cloned().map(Topic::Service).collect())?
+    };
+    let initial_events = keys.len().into();
+    let watcher = Watcher {
+        registry,
+        selector: selector(tag, all),
+        initial: keys.into_iter(),
+        changes,
+        sent: HashMap::default(),
+    };
+    let events = stream::unfold(watcher, |mut it| async { Some((it.next().await?, it)) });
+    let mut response = sse::respond(events.fuse());
+    response.headers_mut().insert(INITIAL_EVENTS_HEADER, initial_events);
+    Ok(response)
+}
+
+struct Watcher {
+    registry: Registry,
+    selector: Selector,
+    initial: std::vec::IntoIter<ServiceKey>,
+    changes: Subscription,
+    /// The index last sent of each service that has instances.
+    sent: HashMap<Name, u64>,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Option<Bytes> {
+        loop {
+            let key = match self.initial.next() {
+                Some(key) => key,
+                None => match self.changes.next().await? {
+                    Topic::Service(key) => key,
+                    _ => continue,
+                },
+            };
+            let view = self.registry.catalog().view(&key);
+            let last = if view.entries().is_empty() {
+                self.sent.remove(&key.name)
+            } else {
+                self.sent.insert(key.name, view.index())
+            };
+            if last != Some(view.index()) {
+                return Some(snapshot(&view, &self.selector).into_event());
+            }
+        }
+    }
+}

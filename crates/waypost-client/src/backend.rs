@@ -1,0 +1,47 @@
+//! What a registry must offer. Retrying, filtering and sharing are done once, above these traits.
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use waypost_core::{Instance, Registration, Selector};
+
+use crate::Error;
+
+/// The whole set of a service's instances: first at once, and then after each change.
+///
+/// The stream need not recover. After an error or its end, a new one is asked for, with backoff.
+pub type Updates = BoxStream<'static, Result<Vec<Instance>, Error>>;
+
+/// A registry. Implement it, and pass it to [`Discovery::new`](crate::Discovery::new), to add one.
+pub trait Backend: Send + Sync + 'static {
+    /// Starts following `service`. No I/O is done until the stream is polled.
+    ///
+    /// The sets may hold more than `selector` wants. An error here means that this service or
+    /// selector can never be followed.
+    fn watch(&self, service: &str, selector: &Selector) -> Result<Updates, Error>;
+
+    /// Prepares to keep an instance registered, doing no I/O.
+    ///
+    /// The default is `None`, which means that the platform does the registering.
+    fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {
+        drop(registration);
+        Ok(None)
+    }
+
+    /// Hints that a connection to `instance` failed. It must not block. The default does nothing.
+    fn suspect(&self, _instance: &Instance) {}
+}
+
+/// One instance's place in a registry. Each call may be cancelled.
+///
+/// Implement it with `#[async_trait]`.
+#[async_trait]
+pub trait Presence: Send {
+    /// Registers the instance, whether or not the registry already has it.
+    async fn register(&mut self) -> Result<(), Error>;
+
+    /// Keeps it registered for as long as that works, and says why it stopped.
+    async fn keep(&mut self) -> Error;
+
+    /// Removes it. Finding it gone already is a success.
+    async fn deregister(&mut self) -> Result<(), Error>;
+}

@@ -1,0 +1,133 @@
+//! The one form of URL that every back end takes:
+//! `scheme[+tls]://[user:password@]host[:port][,host[:port]…][/path][?option=value…]`.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+use waypost_core::Address;
+
+use crate::Error;
+
+/// A back end takes the parts that it knows, and then [`finish`](Self::finish) refuses the rest.
+pub(crate) struct Locator {
+    pub scheme: String,
+    tls: bool,
+    credentials: Option<(String, String)>,
+    hosts: Vec<(Address, Option<u16>)>,
+    path: String,
+    options: BTreeMap<String, String>,
+}
+
+impl Locator {
+    /// `http://`, `https://` and no scheme at all mean waypost. Errors never quote the whole URL,
+    /// which may hold a secret.
+    pub fn parse(url: &str) -> Result<Self, Error> {
+        let url = url.trim();
+        let (written, rest) = url.split_once("://").unwrap_or(("waypost", url));
+        // A list of whole URLs, as etcd's own tools take it.
+        let again = format!("{written}://");
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let rest = rest.replace(&again, "").replace("/,", ",");
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (user, hosts) =
+            authority.rsplit_once('@').map_or((None, authority), |it| (Some(it.0), it.1));
+
+        let written = written.to_ascii_lowercase();
+        let (scheme, tls) = match written.as_str() {
+            "http" => ("waypost", false),
+            "https" => ("waypost", true),
+            other => other.strip_suffix("+tls").map_or((other, false), |scheme| (scheme, true)),
+        };
+        let implied_port = match written.as_str() {
+            "http" => Some(80),
+            "https" => Some(443),
+            _ => None,
+        };
+        let host = |text: &str| match (Address::split_port(text), text.parse()) {
+            (Some((address, port)), _) => Ok((address, Some(port))),
+            (None, Ok(address)) => Ok((address, implied_port)),
+            (None, Err(_)) => {
+                Err(Error::invalid(format!("{text:?} in the URL is not HOST or HOST:PORT")))
+            }
+        };
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let credentials = user.map(|user| user.split_once(':').unwrap_or((user, "")));
+        let options = query.split('&').filter(|pair| !pair.is_empty());
+        let options = options.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        Ok(Self {
+            scheme: scheme.to_owned(),
+            tls,
+            credentials: credentials.map(|(user, password)| (decode(user), decode(password))),
+            hosts: (hosts.split(',').map(str::trim).filter(|it| !it.is_empty()).map(host))
+                .collect::<Result<_, _>>()?,
+            path: decode(path.trim_end_matches('/')),
+            options: options.map(|(name, value)| (decode(name), decode(value))).collect(),
+        })
+    }
+
+    /// The hosts, which may be none.
+    pub fn take_hosts(&mut self, default_port: u16) -> Vec<(Address, u16)> {
+        self.hosts.drain(..).map(|(host, port)| (host, port.unwrap_or(default_port))).collect()
+    }
+
+    /// The hosts, or this host if none is given.
+    pub fn take_servers(&mut self, default_port: u16) -> Vec<(Address, u16)> {
+        if self.hosts.is_empty() {
+            self.hosts.push((std::net::IpAddr::from([127, 0, 0, 1]).into(), None));
+        }
+        self.take_hosts(default_port)
+    }
+
+    pub fn take_tls(&mut self) -> bool {
+        std::mem::take(&mut self.tls)
+    }
+
+    /// The path, with its first slash and without its last. It may be empty.
+    pub fn take_path(&mut self) -> String {
+        std::mem::take(&mut self.path)
+    }
+
+    pub fn take_option(&mut self, name: &str) -> Option<String> {
+        self.options.remove(name)
+    }
+
+    /// Refuses whatever was not taken, since it would be ignored.
+    pub fn finish(self) -> Result<(), Error> {
+        let leftover = match self.options.keys().next() {
+            Some(option) => format!("the option {option:?}"),
+            None if self.tls => "+tls".to_owned(),
+            None if self.credentials.is_some() => "a user or a password".to_owned(),
+            None if !self.hosts.is_empty() => "a host".to_owned(),
+            None if !self.path.is_empty() => "a path".to_owned(),
+            None => return Ok(()),
+        };
+        Err(Error::invalid(format!("this {}:// URL cannot have {leftover}", self.scheme)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn servers(url: &str) -> Vec<String> {
+        let servers = Locator::parse(url).unwrap().take_servers(8500);
+        servers.iter().map(|(host, port)| host.with_port(*port)).collect()
+    }
+
+    #[test]
+    fn servers_are_found_however_they_are_written() {
+        assert_eq!(servers("waypost://"), ["127.0.0.1:8500"]);
+        assert_eq!(servers(" db:1\n"), ["db:1"]);
+        assert_eq!(servers("HTTPS://db/"), ["db:443"]);
+        assert_eq!(servers("consul://a, [::1]:2,b:3/"), ["a:8500", "[::1]:2", "b:3"]);
+        assert_eq!(servers("http://a:1/,http://b:2"), ["a:1", "b:2"]);
+    }
+
+    #[test]
+    fn what_a_back_end_does_not_take_is_refused_without_quoting_secrets() {
+        let mut locator = Locator::parse("consul://db?tokn=secret").unwrap();
+        locator.take_servers(8500);
+        let message = locator.finish().unwrap_err().to_string();
+        assert_eq!(message, r#"this consul:// URL cannot have the option "tokn""#);
+    }
+}

@@ -1,0 +1,126 @@
+//! Several HTTP servers that stand in for one another.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use tokio::time::timeout;
+use waypost_core::Address;
+
+use super::Locator;
+use crate::{Error, ErrorKind};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long one server gets to start its answer, unless the request says otherwise.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// The most that one answer or event may hold.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+pub(crate) struct Servers {
+    pub addresses: Vec<(Address, u16)>,
+    bases: Vec<String>,
+    /// The one that is asked first, for as long as it works.
+    preferred: AtomicUsize,
+    client: Client,
+}
+
+impl Servers {
+    pub fn new(locator: &mut Locator, default_port: u16) -> Result<Self, Error> {
+        let (addresses, path) = (locator.take_servers(default_port), locator.take_path());
+        // A proxy named in the environment is for the internet, and would hold back streams.
+        let builder = Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
+        let builder = builder.redirect(reqwest::redirect::Policy::none());
+        let (scheme, builder) = match locator.take_tls() {
+            true => ("https", builder),
+            // Plain HTTP must work in a container that has no trusted roots.
+            false => ("http", builder.tls_certs_only([])),
+        };
+        let base =
+            |(host, port): &(Address, u16)| format!("{scheme}://{}{path}", host.with_port(*port));
+        Ok(Self {
+            bases: addresses.iter().map(base).collect(),
+            addresses,
+            preferred: AtomicUsize::new(0),
+            client: builder
+                .build()
+                .map_err(|it| Error::invalid("cannot set up TLS").caused_by(it))?,
+        })
+    }
+
+    /// Asks each server in turn until one gives an answer of its own, which may be a refusal.
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        patience: Duration,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Error> {
+        let first = self.preferred.load(Relaxed);
+        let mut outcome = Err(Error::unavailable("there is no server to ask"));
+        for position in (0..self.bases.len()).map(|step| (first + step) % self.bases.len()) {
+            let base = &self.bases[position];
+            let request = finish(self.client.request(method.clone(), format!("{base}{path}")));
+            let unreachable = || Error::unavailable(format!("cannot reach {base}"));
+            outcome = match timeout(patience, request.send()).await {
+                Ok(Ok(response)) if !response.status().is_server_error() => return Ok(response),
+                Ok(Ok(response)) => Ok(response),
+                Ok(Err(error)) => Err(unreachable().caused_by(error.without_url())),
+                Err(_) => Err(unreachable().caused_by(format!("no answer within {patience:?}"))),
+            };
+            self.preferred.store((position + 1) % self.bases.len(), Relaxed);
+        }
+        outcome
+    }
+}
+
+/// The next piece of a body, unless the server falls silent for longer than `patience`.
+pub(crate) async fn next_chunk(
+    response: &mut Response,
+    patience: Duration,
+) -> Result<Option<bytes::Bytes>, Error> {
+    let lost = || Error::unavailable("lost the connection to the registry");
+    let chunk = timeout(patience, response.chunk()).await;
+    let chunk = chunk.map_err(|_| lost().caused_by(format!("it was silent for {patience:?}")))?;
+    chunk.map_err(|error| lost().caused_by(error.without_url()))
+}
+
+pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, Error> {
+    let mut body = Vec::new();
+    while let Some(chunk) = next_chunk(&mut response, PATIENCE).await? {
+        body.extend_from_slice(&chunk);
+        check_size(&body)?;
+    }
+    Ok(body)
+}
+
+pub(crate) fn check_size(message: &[u8]) -> Result<(), Error> {
+    if message.len() <= MAX_MESSAGE_BYTES {
+        return Ok(());
+    }
+    Err(Error::unavailable(format!("the registry's answer is over {MAX_MESSAGE_BYTES} bytes")))
+}
+
+pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    let strange = || Error::unavailable("the server's answer is not that of this kind of registry");
+    serde_json::from_slice(body).map_err(|error| strange().caused_by(error))
+}
+
+pub(crate) fn kind_of(status: StatusCode) -> ErrorKind {
+    match status.as_u16() {
+        401 | 403 => ErrorKind::Denied,
+        404 => ErrorKind::NotFound,
+        408 | 429 | 500.. => ErrorKind::Unavailable,
+        _ => ErrorKind::Invalid,
+    }
+}
+
+/// A name as one segment of a path.
+pub(crate) fn segment(name: &str) -> Result<String, Error> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    // A URL has no way to keep these from meaning another path.
+    if matches!(name, "" | "." | "..") {
+        return Err(Error::invalid(format!("{name:?} cannot be a name or an ID")));
+    }
+    Ok(utf8_percent_encode(name, ESCAPED).to_string())
+}

@@ -1,0 +1,206 @@
+//! The native API, call by call.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use waypost_core::api::{
+    Event, EventList, INITIAL_EVENTS_HEADER, Problem, ServiceList, ServiceSummary, Snapshot,
+};
+use waypost_core::{Instance, Registration, Selector};
+
+use super::{Waypost, sse};
+use crate::Error;
+use crate::backends::own_address;
+use crate::backends::servers::{PATIENCE, kind_of, parse_json, read_body, segment};
+
+/// Names one instance: by its ID, and by its node where several nodes have that ID.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InstanceRef {
+    id: String,
+    node: Option<String>,
+}
+
+impl InstanceRef {
+    /// The instance with this ID.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into(), node: None }
+    }
+
+    /// Only on this node.
+    #[must_use]
+    pub fn node(self, node: impl Into<String>) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+}
+
+impl From<&Instance> for InstanceRef {
+    fn from(instance: &Instance) -> Self {
+        Self { id: instance.id.clone(), node: instance.node.clone() }
+    }
+}
+
+/// Which part of the history is wanted. By default, the last 100 events.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct HistoryFilter {
+    /// Only changes to instances of this service.
+    pub service: Option<String>,
+    /// Only changes to instances with this ID.
+    pub id: Option<String>,
+    /// Only changes after this index.
+    pub since: Option<u64>,
+    /// How many of the latest to give.
+    pub limit: Option<usize>,
+}
+
+/// One connection's worth of snapshots. It ends after its first error.
+pub struct Watch {
+    initial: usize,
+    snapshots: BoxStream<'static, Result<Snapshot, Error>>,
+}
+
+impl Watch {
+    /// How many snapshots make up the state at the start.
+    pub fn initial_snapshots(&self) -> usize {
+        self.initial
+    }
+}
+
+impl Stream for Watch {
+    type Item = Result<Snapshot, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.snapshots.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").finish_non_exhaustive()
+    }
+}
+
+impl Waypost {
+    /// Registers an instance once. To keep it registered, use a [`Registrar`](crate::Registrar).
+    pub async fn register(&self, mut registration: Registration) -> Result<Instance, Error> {
+        let (_, id) = own_address::complete(&mut registration, &self.servers.addresses).await?;
+        let path = format!("instances/{}", segment(&id)?);
+        parse(self.call(Method::PUT, &path, PATIENCE, |it| it.json(&registration)).await?).await
+    }
+
+    /// Removes an instance.
+    pub async fn deregister(&self, instance: &InstanceRef) -> Result<(), Error> {
+        self.act(Method::DELETE, instance, "", PATIENCE, &[]).await.map(drop)
+    }
+
+    /// Takes an instance out of answers until it is undrained, and keeps its record.
+    pub async fn drain(&self, instance: &InstanceRef, reason: &str) -> Result<(), Error> {
+        self.act(Method::PUT, instance, "/drain", PATIENCE, &[("reason", reason)]).await.map(drop)
+    }
+
+    /// Puts a drained instance back.
+    pub async fn undrain(&self, instance: &InstanceRef) -> Result<(), Error> {
+        self.act(Method::DELETE, instance, "/drain", PATIENCE, &[]).await.map(drop)
+    }
+
+    /// One instance, with its checks' latest output.
+    pub async fn instance(&self, instance: &InstanceRef) -> Result<Instance, Error> {
+        parse(self.act(Method::GET, instance, "", PATIENCE, &[]).await?).await
+    }
+
+    /// Every service, with counts by health.
+    pub async fn services(&self) -> Result<Vec<ServiceSummary>, Error> {
+        let response = self.call(Method::GET, "services", PATIENCE, |it| it).await?;
+        Ok(parse::<ServiceList>(response).await?.services)
+    }
+
+    /// The instances of a service that `selector` wants.
+    pub async fn look_up(&self, service: &str, selector: &Selector) -> Result<Snapshot, Error> {
+        let path = format!("services/{}", segment(service)?);
+        let response = self.call(Method::GET, &path, PATIENCE, |it| select(it, selector)).await?;
+        Ok(narrow(parse(response).await?, selector))
+    }
+
+    /// Follows `services`, or all of them if it is empty, over one connection.
+    ///
+    /// To follow a service through outages, use an [`Instancer`](crate::Instancer).
+    pub async fn follow(&self, services: &[String], selector: &Selector) -> Result<Watch, Error> {
+        let services: Vec<_> = services.iter().map(|name| ("service", name)).collect();
+        let request = |request| select(request, selector).query(&services);
+        let response = self.call(Method::GET, "watch", PATIENCE, request).await?;
+        let initial = response.headers().get(INITIAL_EVENTS_HEADER);
+        let initial = initial.and_then(|count| count.to_str().ok()?.parse().ok());
+        let initial = initial.ok_or_else(|| Error::unavailable("the server is not waypost"))?;
+        let selector = selector.clone();
+        let snapshots =
+            sse::data(response).map(move |data| Ok(narrow(parse_json(&data?)?, &selector)));
+        Ok(Watch { initial, snapshots: snapshots.boxed() })
+    }
+
+    /// What changed, when, why and by whom, oldest first.
+    pub async fn history(&self, filter: &HistoryFilter) -> Result<Vec<Event>, Error> {
+        let response = self.call(Method::GET, "events", PATIENCE, |it| it.query(filter)).await?;
+        Ok(parse::<EventList>(response).await?.events)
+    }
+
+    pub(super) async fn hint(&self, instance: &InstanceRef) -> Result<(), Error> {
+        self.act(Method::PUT, instance, "/suspect", PATIENCE, &[]).await.map(drop)
+    }
+
+    pub(super) async fn act(
+        &self,
+        method: Method,
+        instance: &InstanceRef,
+        action: &str,
+        patience: Duration,
+        query: &[(&str, &str)],
+    ) -> Result<Response, Error> {
+        let path = format!("instances/{}{action}", segment(&instance.id)?);
+        let node = [("node", &instance.node)];
+        self.call(method, &path, patience, |it| it.query(&node).query(query)).await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        patience: Duration,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Error> {
+        let finish = |request| finish(request).query(&[("namespace", &self.namespace)]);
+        let response =
+            self.servers.send(method, &format!("/api/v1/{path}"), patience, finish).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(match parse::<Problem>(response).await {
+            Ok(problem) => Error::new(kind_of(status), problem),
+            Err(_) => {
+                Error::unavailable(format!("the server said {status}, and may not be waypost"))
+            }
+        })
+    }
+}
+
+fn select(request: RequestBuilder, selector: &Selector) -> RequestBuilder {
+    let tags: Vec<_> = selector.tags.iter().map(|tag| ("tag", tag)).collect();
+    request.query(&tags).query(&[("all", selector.all.then_some(true))])
+}
+
+/// Applies what the server does not: leaving out instances with a warning.
+fn narrow(mut snapshot: Snapshot, selector: &Selector) -> Snapshot {
+    snapshot.instances.retain(|instance| selector.matches(instance));
+    snapshot
+}
+
+async fn parse<T: DeserializeOwned>(response: Response) -> Result<T, Error> {
+    parse_json(&read_body(response).await?)
+}

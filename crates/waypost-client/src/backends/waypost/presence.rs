@@ -1,0 +1,85 @@
+//! A lease, and a held connection so that a crash is noticed at once.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use reqwest::Method;
+use tokio::time::sleep;
+use waypost_core::Registration;
+
+use super::{InstanceRef, Waypost, sse};
+use crate::backends::heartbeat::{self, Pace};
+use crate::backends::own_address;
+use crate::backoff::Backoff;
+use crate::{Error, ErrorKind, Presence};
+
+pub(super) struct Lease {
+    server: Waypost,
+    registration: Registration,
+}
+
+impl Lease {
+    pub fn new(server: Waypost, registration: Registration) -> Self {
+        Self { server, registration }
+    }
+
+    /// Only the native one: another host may have the same ID through Consul's API.
+    fn instance(&self) -> InstanceRef {
+        InstanceRef::new(self.registration.id.clone().unwrap_or_default()).node("default")
+    }
+
+    async fn put(&self, action: &str, patience: Duration) -> Result<reqwest::Response, Error> {
+        self.server.act(Method::PUT, &self.instance(), action, patience, &[]).await
+    }
+
+    async fn beat(&self, pace: Pace) -> Error {
+        loop {
+            sleep(pace.period).await;
+            if let Err(error) = self.put("/heartbeat", pace.patience).await {
+                return error;
+            }
+        }
+    }
+
+    /// Ends only when the instance is gone, since the lease does not depend on the hold.
+    async fn hold(&self, pace: Pace) -> Error {
+        let mut backoff = Backoff::new();
+        loop {
+            let held = self.put("/hold", pace.patience).await;
+            let worked = held.is_ok();
+            match held {
+                Ok(response) => sse::data(response).for_each(async |_| ()).await,
+                Err(error) if error.kind() == ErrorKind::NotFound => return error,
+                Err(error) => tracing::debug!("cannot hold a connection: {error}"),
+            }
+            backoff.pause(worked).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Presence for Lease {
+    async fn register(&mut self) -> Result<(), Error> {
+        own_address::complete(&mut self.registration, &self.server.servers.addresses).await?;
+        self.server.register(self.registration.clone()).await.map(drop)
+    }
+
+    async fn keep(&mut self) -> Error {
+        let pace = heartbeat::pace(&self.registration);
+        tokio::select! {
+            error = self.beat(pace) => error,
+            error = self.hold(pace) => error,
+        }
+    }
+
+    async fn deregister(&mut self) -> Result<(), Error> {
+        if self.registration.id.is_none() {
+            return Ok(());
+        }
+        match self.server.deregister(&self.instance()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use waypost_core::Registration;
+
+use crate::{Backend, Error, InstancerBuilder, Registrar, backends};
+
+/// A registry of any kind: the one thing that changes when a program moves. Clones share it.
+#[derive(Clone)]
+pub struct Discovery(Arc<dyn Backend>);
+
+impl Discovery {
+    /// Uses `backend`.
+    pub fn new(backend: impl Backend) -> Self {
+        Self(Arc::new(backend))
+    }
+
+    /// Uses the back end that `url` names; [`backends`] lists the forms. Nothing is contacted yet.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        backends::open(url)
+    }
+
+    /// Uses the URL in `WAYPOST_URL`, or else a waypost server on this host.
+    pub fn from_env() -> Result<Self, Error> {
+        let url = std::env::var_os("WAYPOST_URL").filter(|url| !url.is_empty());
+        Self::from_url(&url.as_ref().map_or("waypost://".into(), |url| url.to_string_lossy()))
+    }
+
+    /// Prepares to follow `service`.
+    pub fn service(&self, service: impl Into<String>) -> InstancerBuilder {
+        InstancerBuilder::new(self.0.clone(), service.into())
+    }
+
+    /// Starts keeping an instance registered. Without a TTL it gets one of 10 s.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn register(&self, registration: Registration) -> Result<Registrar, Error> {
+        Registrar::start(&*self.0, registration)
+    }
+}
+
+impl FromStr for Discovery {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self, Error> {
+        Self::from_url(url)
+    }
+}
+
+impl fmt::Debug for Discovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Discovery").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! Follows one service, for any number of subscribers.
+
+mod follow;
+mod subscription;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use waypost_core::{Instance, Selector};
+
+use self::follow::Follower;
+pub use self::subscription::Subscription;
+use crate::{Backend, Error, ErrorKind};
+
+/// A service's whole set of instances, sorted by ID.
+pub type Instances = Arc<[Instance]>;
+
+/// The whole current set, or why it cannot be known. Never a difference.
+pub type Event = Result<Instances, Error>;
+
+/// Says which of a service's instances to follow. By default, those that are passing.
+#[derive(Clone)]
+#[must_use]
+pub struct InstancerBuilder {
+    backend: Arc<dyn Backend>,
+    service: String,
+    selector: Selector,
+    hold_empty: Duration,
+}
+
+impl InstancerBuilder {
+    pub(crate) fn new(backend: Arc<dyn Backend>, service: String) -> Self {
+        let selector = Selector::default().passing_only(true);
+        Self { backend, service, selector, hold_empty: Duration::ZERO }
+    }
+
+    /// Requires one more tag.
+    pub fn tag(self, tag: impl Into<String>) -> Self {
+        Self { selector: self.selector.tag(tag), ..self }
+    }
+
+    /// Replaces every filter. `Selector::default()` admits instances with a warning too.
+    pub fn selector(self, selector: Selector) -> Self {
+        Self { selector, ..self }
+    }
+
+    /// Holds a sudden empty set back for this long, in case the registry has only lost its data and
+    /// the instances are about to register again.
+    pub fn hold_empty(self, hold_empty: Duration) -> Self {
+        Self { hold_empty, ..self }
+    }
+
+    /// Starts following. It fails if the back end cannot honour the name or a filter.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn watch(self) -> Result<Instancer, Error> {
+        let first = self.backend.watch(&self.service, &self.selector)?;
+        let (publish, state) = watch::channel(State::default());
+        let task = tokio::spawn(Follower::new(self.clone(), publish).run(first));
+        let shared = Arc::new(Shared { what: self, _task: AbortOnDropHandle::new(task) });
+        Ok(Instancer { shared, state })
+    }
+}
+
+/// One watch on one service, which recovers by itself.
+///
+/// Clones and subscriptions share the watch, and it ends with the last of them.
+#[derive(Clone)]
+pub struct Instancer {
+    shared: Arc<Shared>,
+    state: watch::Receiver<State>,
+}
+
+struct Shared {
+    what: InstancerBuilder,
+    _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    /// The last set that was known, which outlasts errors.
+    pub instances: Option<Instances>,
+    /// The latest error, and when the run of errors began.
+    pub failure: Option<(Error, Instant)>,
+}
+
+impl Instancer {
+    /// The service's name.
+    pub fn service(&self) -> &str {
+        &self.shared.what.service
+    }
+
+    /// The last known set, even while the registry is away. `None` until its first answer.
+    pub fn instances(&self) -> Option<Instances> {
+        self.state.borrow().instances.clone()
+    }
+
+    /// Waits for a set to be known, but no longer than `limit`. The set may be empty.
+    ///
+    /// The error is the registry's, or [`ErrorKind::NotReady`] if it has said nothing yet.
+    pub async fn ready(&self, limit: Duration) -> Event {
+        let settled = |state: &State| {
+            state.instances.is_some() || state.failure.as_ref().is_some_and(|it| it.0.is_lasting())
+        };
+        _ = timeout(limit, self.state.clone().wait_for(settled)).await;
+        let State { instances, failure } = self.state.borrow().clone();
+        instances.ok_or_else(|| failure.map_or_else(|| self.not_ready(), |(error, _)| error))
+    }
+
+    /// Events from now on, starting with the present state if there is one.
+    pub fn subscribe(&self) -> Subscription {
+        Subscription::new(self.clone())
+    }
+
+    /// Hints to the registry that a connection to `instance` failed. Only waypost takes note.
+    pub fn suspect(&self, instance: &Instance) {
+        self.shared.what.backend.suspect(instance);
+    }
+
+    pub(crate) fn not_ready(&self) -> Error {
+        let message = format!("the registry has not answered yet about {:?}", self.service());
+        Error::new(ErrorKind::NotReady, message)
+    }
+}
+
+impl fmt::Debug for InstancerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("InstancerBuilder");
+        fields.field("service", &self.service).field("selector", &self.selector);
+        fields.finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Instancer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instancer").field("service", &self.service()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,254 @@
+//! Answers from the catalog, at once and from memory.
+
+use std::net::IpAddr;
+
+use foldhash::HashSet;
+use waypost_core::Address;
+use waypost_registry::Catalog;
+use waypost_registry::model::ServiceKey;
+
+use crate::Config;
+use crate::names::{self, Grammar, MAX_LABELS, Narrowing, Subject};
+use crate::records::{Records, Srv};
+use crate::wire::{self, Code, Owner, Query, Rejection, Reply, Section, Transport, kind};
+
+/// What became of a message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// It gets no reply.
+    Dropped,
+    /// The reply is ready.
+    Answered(Code),
+    /// The reply is a CNAME, which is of more use with its target's addresses.
+    Alias,
+    /// The name is for the upstream resolvers. The reply is a failure, for when they cannot say.
+    Foreign,
+}
+
+pub(crate) struct Authority {
+    pub config: Config,
+    /// Longest first, since the domain may lie under `consul`.
+    zones: [Zone; 2],
+    /// Where bare labels are.
+    root: Zone,
+}
+
+/// Names here are in wire form.
+struct Zone {
+    name: Vec<u8>,
+    /// What the names of servers and instances end in: its own name, unless it is the root.
+    home: Vec<u8>,
+    server: Vec<u8>,
+    soa: Vec<u8>,
+}
+
+impl Zone {
+    fn new(name: Vec<u8>, home: &str, negative_ttl: u32) -> Self {
+        let server = wire::encode_name(&format!("ns.{home}"));
+        let mailbox = wire::encode_name(&format!("hostmaster.{home}"));
+        // Serial, refresh, retry and expiry are for zone transfers, of which there are none.
+        let numbers = [1, 3600, 600, 86_400, negative_ttl].map(u32::to_be_bytes);
+        let soa = [&server, &mailbox, numbers.as_flattened()].concat();
+        Self { name, home: wire::encode_name(home), server, soa }
+    }
+}
+
+impl Authority {
+    pub fn new(config: Config) -> Self {
+        let domain = config.domain.to_string();
+        let zone = |name| Zone::new(wire::encode_name(name), name, config.negative_ttl);
+        let mut zones = [zone(&domain), zone("consul")];
+        zones.sort_by_key(|zone| std::cmp::Reverse(zone.name.len()));
+        Self { zones, root: Zone::new(vec![0], &domain, config.negative_ttl), config }
+    }
+
+    /// Writes the reply to `message` into `buffer`.
+    pub fn answer(
+        &self,
+        catalog: &Catalog,
+        message: &[u8],
+        (client, transport): (IpAddr, Transport),
+        buffer: &mut Vec<u8>,
+    ) -> Outcome {
+        let query = match Query::parse(message) {
+            Ok(query) => query,
+            Err(Rejection::Silent) => return Outcome::Dropped,
+            Err(Rejection::With(header)) => {
+                header[..].clone_into(buffer);
+                return Outcome::Answered(Code::FormatError);
+            }
+        };
+        let mut reply = Reply::new(query, transport, buffer);
+        let forwards = self.forwards_for(client);
+        if forwards {
+            reply.offer_recursion();
+        }
+        let outcome = match query.objection() {
+            Some(code) => Outcome::Answered(code),
+            None => self.resolve(catalog, &query, forwards, &mut reply),
+        };
+        reply.finish(match outcome {
+            Outcome::Answered(code) => code,
+            Outcome::Alias => Code::NoError,
+            Outcome::Foreign | Outcome::Dropped => Code::ServerFailure,
+        });
+        outcome
+    }
+
+    fn forwards_for(&self, client: IpAddr) -> bool {
+        !self.config.forward_to.is_empty()
+            && self.config.forward_for.iter().any(|net| net.contains(&client.to_canonical()))
+    }
+
+    fn resolve(
+        &self,
+        catalog: &Catalog,
+        query: &Query<'_>,
+        forwards: bool,
+        reply: &mut Reply<'_>,
+    ) -> Outcome {
+        let mut lowered = [0; 255];
+        let name = &mut lowered[..query.name.len()];
+        name.copy_from_slice(query.name);
+        name.make_ascii_lowercase();
+        let (zone, subject) = match self.locate(name) {
+            Some(found) => found,
+            None if wire::labels(name).count() == 1 => {
+                let label = wire::labels(name).find_map(|label| str::from_utf8(label).ok());
+                let is_known = |it: &Subject| matches!(it, Subject::Service(key, ..) if catalog.service(key).is_some());
+                match label.and_then(names::bare).filter(is_known) {
+                    None if forwards => return Outcome::Foreign,
+                    subject => (&self.root, subject),
+                }
+            }
+            None if forwards => return Outcome::Foreign,
+            None => return Outcome::Answered(Code::Refused),
+        };
+        let mut answer = Answer { config: &self.config, zone, kind: query.kind, reply };
+        let outcome = subject.and_then(|subject| answer.about(catalog, subject));
+        if !reply.has_answers() {
+            let negative = (kind::SOA, self.config.negative_ttl);
+            reply.push(Section::Authority, reply.suffix(zone.name.len()), negative, &[&zone.soa]);
+        }
+        outcome.unwrap_or(Outcome::Answered(Code::NoSuchName))
+    }
+
+    /// The zone that `name` is in, and what it stands for there.
+    fn locate(&self, name: &[u8]) -> Option<(&Zone, Option<Subject>)> {
+        let (mut labels, mut count, mut rest) = ([""; MAX_LABELS], 0, name);
+        for label in wire::labels(name) {
+            if let Some(zone) = self.zones.iter().find(|zone| zone.name == rest) {
+                let subject = labels.get(..count).filter(|labels| !labels.contains(&""));
+                return Some((
+                    zone,
+                    subject.and_then(|it| names::parse(it, &self.config.datacenter)),
+                ));
+            }
+            if let Some(slot) = labels.get_mut(count) {
+                *slot = str::from_utf8(label).unwrap_or_default();
+            }
+            (count, rest) = (count + 1, &rest[1 + label.len()..]);
+        }
+        None
+    }
+}
+
+/// Writes the answer for a name in a zone.
+struct Answer<'a, 'r> {
+    config: &'a Config,
+    zone: &'a Zone,
+    kind: u16,
+    reply: &'a mut Reply<'r>,
+}
+
+const EXISTS: Outcome = Outcome::Answered(Code::NoError);
+
+impl Answer<'_, '_> {
+    /// `None` if there is no such name.
+    fn about(&mut self, catalog: &Catalog, subject: Subject) -> Option<Outcome> {
+        let among_fit = |key, holds: &dyn Fn(&Records) -> bool| {
+            catalog.service(key).is_some_and(|view| Records::of(view, &Narrowing::None, holds))
+        };
+        match &subject {
+            Subject::Service(key, narrowing, grammar) => {
+                Records::of(catalog.service(key)?, narrowing, |records| match self.kind {
+                    _ if records.is_empty() => None,
+                    kind::SRV => Some(self.services(records, key, *grammar)),
+                    _ => Some(self.addresses(records)),
+                })
+            }
+            Subject::Instance(key, ip) => among_fit(key, &|it| it.has(*ip)).then(|| self.at(*ip)),
+            Subject::Node(name) => Some(self.at(catalog.node(name)?.spec.address.clone()?)),
+            Subject::Address(ip) => Some(self.at(*ip)),
+            Subject::Server => Some(self.config.advertise.map_or(EXISTS, |ip| self.at(ip))),
+            Subject::Apex => Some(self.apex()),
+            Subject::Branch => Some(EXISTS),
+            Subject::Namespace(name) => catalog.has_namespace(name).then_some(EXISTS),
+            Subject::Ports(key) => among_fit(key, &|it| !it.is_empty()).then_some(EXISTS),
+        }
+    }
+
+    fn push(&mut self, kind: u16, parts: &[&[u8]]) -> Option<std::ops::Range<usize>> {
+        self.reply.push(Section::Answer, self.reply.asked(), (kind, self.config.ttl), parts)
+    }
+
+    fn apex(&mut self) -> Outcome {
+        match self.kind {
+            kind::SOA | kind::ANY => self.push(kind::SOA, &[&self.zone.soa]),
+            kind::NS => self.push(kind::NS, &[&self.zone.server]),
+            _ => None,
+        };
+        EXISTS
+    }
+
+    fn at(&mut self, address: impl Into<Address>) -> Outcome {
+        self.addresses(&Records::single(address.into()))
+    }
+
+    fn addresses(&mut self, records: &Records) -> Outcome {
+        let Records { v4, v6, aliases, .. } = records;
+        let ttl = self.config.ttl;
+        match self.kind {
+            // A CNAME may not stand beside other records, so host names give way to addresses.
+            kind::A | kind::AAAA | kind::CNAME | kind::ANY if v4.is_empty() && v6.is_empty() => {
+                let alias = aliases.turn()[0].first().and_then(|it| self.push(kind::CNAME, &[it]));
+                if alias.is_some() && matches!(self.kind, kind::A | kind::AAAA) {
+                    return Outcome::Alias;
+                }
+            }
+            kind::A | kind::ANY if !v4.is_empty() => {
+                self.reply.push_addresses((kind::A, ttl), v4.turn())
+            }
+            kind::AAAA | kind::ANY => self.reply.push_addresses((kind::AAAA, ttl), v6.turn()),
+            _ => {}
+        }
+        EXISTS
+    }
+
+    fn services(&mut self, records: &Records, key: &ServiceKey, grammar: Grammar) -> Outcome {
+        // RFC 2782 forbids compressing a target, and some resolvers refuse one that is.
+        let mut parent = Vec::new();
+        let labels: &[&str] = match grammar {
+            Grammar::Kubernetes => &[&key.name, &key.namespace, "svc"],
+            Grammar::Consul => &["addr", &self.config.datacenter],
+        };
+        labels.iter().for_each(|label| wire::push_label(&mut parent, label));
+        parent.extend_from_slice(&self.zone.home);
+
+        let mut targets = Vec::new();
+        for Srv { data, ip } in records.services(grammar).turn().into_iter().flatten() {
+            let rest = if ip.is_some() { &parent[..] } else { &[] };
+            let Some(place) = self.push(kind::SRV, &[data, rest]) else { break };
+            targets.extend(ip.map(|ip| (ip, Owner(place.start + Srv::TARGET..place.end))));
+        }
+        let mut seen = HashSet::default();
+        for (ip, target) in targets.into_iter().filter(|(ip, _)| seen.insert(*ip)) {
+            let (kind, octets): (_, &[u8]) = match ip {
+                IpAddr::V4(ip) => (kind::A, &ip.octets()),
+                IpAddr::V6(ip) => (kind::AAAA, &ip.octets()),
+            };
+            self.reply.push(Section::Additional, target, (kind, self.config.ttl), &[octets]);
+        }
+        EXISTS
+    }
+}

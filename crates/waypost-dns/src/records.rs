@@ -1,0 +1,135 @@
+//! The data of a service's records, encoded once for each view.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use waypost_core::{Address, Selector};
+use waypost_registry::{Entry, ServiceView};
+
+use crate::names::{self, Grammar, Narrowing};
+use crate::wire::{encode_name, push_label};
+
+/// What a set of instances comes to in DNS.
+pub(crate) struct Records {
+    pub v4: Rota<[u8; 4]>,
+    pub v6: Rota<[u8; 16]>,
+    /// Host names, in wire form.
+    pub aliases: Rota<Vec<u8>>,
+    endpoints: Vec<Endpoint>,
+    /// By grammar. Most services are never asked for these.
+    services: [OnceLock<Rota<Srv>>; 2],
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Endpoint {
+    address: Address,
+    port: u16,
+    weight: u16,
+}
+
+pub(crate) struct Srv {
+    /// Priority, weight, port and target. With an `ip`, the target's first label only.
+    pub data: Vec<u8>,
+    pub ip: Option<IpAddr>,
+}
+
+impl Srv {
+    /// Where the target starts in the data.
+    pub const TARGET: usize = 6;
+}
+
+impl Records {
+    /// Calls `read` with the records of those instances that are fit and that `narrowing` admits.
+    pub fn of<T>(view: &ServiceView, narrowing: &Narrowing, read: impl FnOnce(&Self) -> T) -> T {
+        let make = || {
+            let fit = Selector::default();
+            Self::new(view.select(&fit).filter_map(|entry| endpoint(entry, narrowing)).collect())
+        };
+        match narrowing {
+            Narrowing::None => read(view.memo().get(make)),
+            _ => read(&view.memo().variant(narrowing, || Arc::new(make()))),
+        }
+    }
+
+    /// The records of a name that has one address.
+    pub fn single(address: Address) -> Self {
+        Self::new(vec![Endpoint { address, port: 0, weight: 0 }])
+    }
+
+    fn new(mut endpoints: Vec<Endpoint>) -> Self {
+        // A set of records holds nothing twice.
+        endpoints.sort_unstable();
+        endpoints.dedup_by(|a, b| (&a.address, a.port) == (&b.address, b.port));
+        let (mut v4, mut v6, mut aliases) = (Vec::new(), Vec::new(), Vec::new());
+        for same_host in endpoints.chunk_by(|a, b| a.address == b.address) {
+            let address = &same_host[0].address;
+            match address.ip() {
+                Some(IpAddr::V4(ip)) => v4.push(ip.octets()),
+                Some(IpAddr::V6(ip)) => v6.push(ip.octets()),
+                None => aliases.extend(address.host_name().map(encode_name)),
+            }
+        }
+        let (v4, v6, aliases) = (Rota::new(v4), Rota::new(v6), Rota::new(aliases));
+        Self { v4, v6, aliases, endpoints, services: Default::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.endpoints.is_empty()
+    }
+
+    pub fn has(&self, ip: IpAddr) -> bool {
+        self.endpoints.binary_search_by(|it| it.address.cmp(&ip.into())).is_ok()
+    }
+
+    pub fn services(&self, grammar: Grammar) -> &Rota<Srv> {
+        let encode = |Endpoint { address, port, weight }: &Endpoint| {
+            let mut data = [1, *weight, *port].map(u16::to_be_bytes).concat();
+            match address.ip() {
+                Some(ip) => push_label(&mut data, &names::label(ip, grammar)),
+                None => data.extend(address.host_name().into_iter().flat_map(encode_name)),
+            }
+            Srv { data, ip: address.ip() }
+        };
+        self.services[grammar as usize]
+            .get_or_init(|| Rota::new(self.endpoints.iter().map(encode).collect()))
+    }
+}
+
+fn endpoint(entry: &Entry, narrowing: &Narrowing) -> Option<Endpoint> {
+    let spec = &entry.record.spec;
+    let port = match narrowing {
+        Narrowing::Tag(tag) if !spec.tags.iter().any(|it| it.eq_ignore_ascii_case(tag)) => None,
+        Narrowing::Port(name) if !spec.ports.is_empty() => spec.ports.get(name).copied(),
+        _ => Some(spec.port),
+    };
+    Some(Endpoint { port: port?, address: entry.address()?.clone(), weight: entry.weight() })
+}
+
+/// Shuffled records, each of which takes its turn at coming first.
+pub(crate) struct Rota<T> {
+    items: Box<[T]>,
+    turns: AtomicUsize,
+}
+
+impl<T> Rota<T> {
+    /// A prime larger than any service, so that every record comes first equally often, and
+    /// answers that hold only a subset differ widely from one to the next.
+    const STRIDE: usize = 1_000_003;
+
+    fn new(mut items: Vec<T>) -> Self {
+        fastrand::shuffle(&mut items);
+        Self { items: items.into(), turns: AtomicUsize::new(0) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    /// Every record in this turn's order, as two runs.
+    pub fn turn(&self) -> [&[T]; 2] {
+        let first = self.turns.fetch_add(Self::STRIDE, Relaxed).checked_rem(self.items.len());
+        let (last_run, first_run) = self.items.split_at(first.unwrap_or(0));
+        [first_run, last_run]
+    }
+}

@@ -1,0 +1,119 @@
+//! Replies that may have to wait: for names of other zones, and for the targets of aliases.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use hickory_proto::op::{Message, Query as Question};
+use hickory_proto::rr::RData;
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::timeout;
+use waypost_registry::Registry;
+
+use crate::authority::{Authority, Outcome};
+use crate::wire::{self, Query, Transport};
+
+/// For each resolver. With two, a stub that waits 5 s still hears of the failure.
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many aliases in our own zones are followed.
+const MAX_ALIASES: usize = 4;
+
+/// A query for which the [`Authority`] has only a provisional reply.
+pub(crate) struct Errand<'a> {
+    pub authority: &'a Authority,
+    pub registry: &'a Registry,
+    pub message: &'a [u8],
+    pub client: IpAddr,
+    pub transport: Transport,
+}
+
+impl Errand<'_> {
+    /// A better reply than `provisional`, if one can be had.
+    pub async fn run(&self, outcome: Outcome, provisional: &[u8]) -> Option<Vec<u8>> {
+        match outcome {
+            Outcome::Foreign => self.forward(self.message, self.transport).await,
+            Outcome::Alias => self.chase(provisional).await,
+            Outcome::Answered(_) | Outcome::Dropped => None,
+        }
+    }
+
+    /// Adds the addresses behind a CNAME, which a stub resolver does not look up by itself.
+    async fn chase(&self, provisional: &[u8]) -> Option<Vec<u8>> {
+        let query = Query::parse(self.message).ok()?;
+        let mut reply = Message::from_vec(provisional).ok()?;
+        for _ in 0..MAX_ALIASES {
+            let RData::CNAME(target) = &reply.answers.last()?.data else { break };
+            let mut next = Message::query();
+            next.metadata.recursion_desired = true;
+            next.add_query(Question::query(target.0.clone(), query.kind.into()));
+            let (next, mut found) = (next.to_vec().ok()?, Vec::new());
+            let asker = (self.client, Transport::Tcp);
+            let outcome = self.authority.answer(&self.registry.catalog(), &next, asker, &mut found);
+            if outcome == Outcome::Foreign {
+                found = self.forward(&next, self.transport).await?;
+            }
+            let found = Message::from_vec(&found).ok()?;
+            reply.metadata.truncation |= found.metadata.truncation;
+            reply.answers.extend(found.answers);
+            if outcome != Outcome::Alias {
+                break;
+            }
+        }
+        let whole = reply.to_vec().ok()?;
+        if whole.len() <= query.room(self.transport) {
+            return Some(whole);
+        }
+        reply.truncate().to_vec().ok()
+    }
+
+    async fn forward(&self, message: &[u8], transport: Transport) -> Option<Vec<u8>> {
+        let query = Query::parse(message).ok()?;
+        // An ID of our own, so that a client cannot choose what an answer must match.
+        let id = Message::query().metadata.id.to_be_bytes();
+        let outgoing = [&id, &message[2..]].concat();
+        let accept = |reply: &[u8]| reply.starts_with(&id) && query.is_answered_by(reply);
+        for &resolver in &self.authority.config.forward_to {
+            let exchange = async {
+                match transport {
+                    Transport::Udp => over_udp(resolver, &outgoing, accept).await,
+                    Transport::Tcp => over_tcp(resolver, &outgoing).await,
+                }
+            };
+            match timeout(UPSTREAM_TIMEOUT, exchange).await {
+                Ok(Ok(reply)) if accept(&reply) => {
+                    return Some([&message[..2], &reply[2..]].concat());
+                }
+                Ok(Err(error)) => tracing::debug!("the resolver {resolver} failed: {error}"),
+                _ => tracing::debug!("the resolver {resolver} did not answer"),
+            }
+        }
+        None
+    }
+}
+
+async fn over_udp(
+    resolver: SocketAddr,
+    message: &[u8],
+    accept: impl Fn(&[u8]) -> bool,
+) -> io::Result<Vec<u8>> {
+    let any: IpAddr = if resolver.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(resolver).await?;
+    socket.send(message).await?;
+    let mut reply = Vec::with_capacity(u16::MAX.into());
+    while !accept(&reply) {
+        reply.clear();
+        socket.recv_buf(&mut reply).await?;
+    }
+    Ok(reply)
+}
+
+async fn over_tcp(resolver: SocketAddr, message: &[u8]) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(resolver).await?;
+    wire::write_frame(&mut stream, message).await?;
+    wire::read_frame(&mut stream).await
+}

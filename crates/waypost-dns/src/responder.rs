@@ -1,0 +1,68 @@
+//! What both transports share.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry as Metrics;
+use tokio::sync::Semaphore;
+use waypost_registry::Registry;
+
+use crate::Config;
+use crate::authority::{Authority, Outcome};
+use crate::relay::Errand;
+use crate::wire::{Code, Transport};
+
+/// How many queries may wait for upstream resolvers. Others get their provisional reply.
+const MAX_ERRANDS: usize = 512;
+
+pub(crate) struct Responder {
+    pub authority: Authority,
+    pub registry: Registry,
+    errands: Arc<Semaphore>,
+    counters: [Counter; 4],
+}
+
+impl Responder {
+    pub fn new(config: Config, registry: Registry, metrics: &mut Metrics) -> Self {
+        let family = Family::<_, Counter>::default();
+        let outcomes = ["answered", "no_such_name", "forwarded", "refused"];
+        let counters = outcomes.map(|it| family.get_or_create_owned(&[("outcome", it)]));
+        metrics.register("dns_queries", "DNS queries", family);
+        let errands = Arc::new(Semaphore::new(MAX_ERRANDS));
+        Self { authority: Authority::new(config), registry, errands, counters }
+    }
+
+    pub fn count(&self, outcome: Outcome) {
+        let position = match outcome {
+            Outcome::Answered(Code::NoError) | Outcome::Alias => 0,
+            Outcome::Answered(Code::NoSuchName) => 1,
+            Outcome::Foreign => 2,
+            Outcome::Answered(_) | Outcome::Dropped => 3,
+        };
+        self.counters[position].inc();
+    }
+
+    /// The work that would improve on `reply`, if there is any and there is room for it.
+    pub fn errand(
+        self: &Arc<Self>,
+        outcome: Outcome,
+        message: &[u8],
+        (client, transport): (IpAddr, Transport),
+        reply: &[u8],
+    ) -> Option<impl Future<Output = Vec<u8>> + use<>> {
+        if !matches!(outcome, Outcome::Alias | Outcome::Foreign) {
+            return None;
+        }
+        let permit = self.errands.clone().try_acquire_owned().ok()?;
+        let (responder, message, reply) = (self.clone(), message.to_vec(), reply.to_vec());
+        Some(async move {
+            let Self { authority, registry, .. } = &*responder;
+            let errand = Errand { authority, registry, message: &message, client, transport };
+            let better = errand.run(outcome, &reply).await;
+            drop(permit);
+            better.unwrap_or(reply)
+        })
+    }
+}

@@ -1,0 +1,72 @@
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::{io, thread};
+
+use prometheus_client::registry::Registry as Metrics;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+use waypost_registry::Registry;
+
+use crate::responder::Responder;
+use crate::udp::Port;
+use crate::{Config, tcp, udp};
+
+/// A running DNS server, which stops when it is dropped.
+pub struct Server {
+    address: SocketAddr,
+    ports: Vec<Arc<Port>>,
+    stop: CancellationToken,
+}
+
+impl Server {
+    /// Serves `registry` on `address`, by UDP and TCP. This needs a Tokio runtime.
+    pub async fn start(
+        address: SocketAddr,
+        config: Config,
+        registry: Registry,
+        metrics: &mut Metrics,
+    ) -> io::Result<Self> {
+        let (listener, ports) = bind(address).await?;
+        let ports = ports.into_iter().map(Arc::new).collect();
+        let server =
+            Self { address: listener.local_addr()?, ports, stop: CancellationToken::new() };
+        let responder = Arc::new(Responder::new(config, registry, metrics));
+        for port in server.ports.iter().cloned() {
+            let (responder, runtime, stop) =
+                (responder.clone(), Handle::current(), server.stop.clone());
+            let serve = move || udp::serve(&port, &responder, &runtime, &stop);
+            thread::Builder::new().name("dns".to_owned()).spawn(serve)?;
+        }
+        tokio::spawn(
+            server.stop.clone().run_until_cancelled_owned(tcp::serve(listener, responder)),
+        );
+        Ok(server)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop.cancel();
+        self.ports.iter().for_each(|port| port.close());
+    }
+}
+
+async fn bind(address: SocketAddr) -> io::Result<(TcpListener, Vec<Port>)> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    // A port that the system picked for TCP may be taken for UDP.
+    let mut retries = if address.port() == 0 { 0..16 } else { 0..0 };
+    loop {
+        let listener = TcpListener::bind(address).await?;
+        match Port::bind(listener.local_addr()?, cores) {
+            Err(_) if retries.next().is_some() => {}
+            ports => return Ok((listener, ports?)),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! `register`.
+
+use std::time::Duration;
+
+use clap::Args;
+use futures_util::StreamExt;
+use waypost_client::backends::waypost::Waypost;
+use waypost_client::{Address, Check, Discovery, Instance, Registration, Status};
+
+use super::Common;
+use crate::{exit, output};
+
+#[derive(Args)]
+pub struct Register {
+    #[command(flatten)]
+    description: Description,
+    /// Stay running, send heartbeats, and deregister at Ctrl-C or SIGTERM [TTL: 10s unless given]
+    #[arg(long)]
+    keep: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+struct Description {
+    /// The name that callers use
+    #[arg(long)]
+    service: String,
+    /// The port, or 0 for none
+    #[arg(long)]
+    port: u16,
+    /// An IP address or a host name [default: this host's, towards the server]
+    #[arg(long)]
+    address: Option<Address>,
+    /// [default: SERVICE-ADDRESS-PORT]
+    #[arg(long)]
+    id: Option<String>,
+    /// Remove it after this long without a heartbeat, such as 10s [default: never]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    ttl: Option<Duration>,
+    /// A label to select by; may be repeated
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// A detail; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<String>)]
+    meta: Vec<(String, String)>,
+    /// A further port; may be repeated
+    #[arg(long, value_name = "NAME=PORT", value_parser = pair::<u16>)]
+    named_port: Vec<(String, u16)>,
+    /// Its share of traffic [default: 1]
+    #[arg(long)]
+    weight: Option<u16>,
+    #[command(flatten)]
+    probes: Probes,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Health checks")]
+#[command(group = clap::ArgGroup::new("check").multiple(true))]
+struct Probes {
+    /// Request this path on the instance, or this URL
+    #[arg(long, value_name = "PATH", group = "check")]
+    check_http: Option<String>,
+    /// Connect to the instance, or to HOST:PORT
+    #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "", group = "check")]
+    check_tcp: Option<String>,
+    /// Ask the instance, or HOST:PORT[/SERVICE], by the gRPC health protocol
+    #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "", group = "check")]
+    check_grpc: Option<String>,
+    /// How often to check [default: 10s]
+    #[arg(long, value_parser = humantime::parse_duration, requires = "check")]
+    interval: Option<Duration>,
+    /// How long a check may take [default: 1s]
+    #[arg(long, value_parser = humantime::parse_duration, requires = "check")]
+    timeout: Option<Duration>,
+    /// Remove the instance once a check has been critical for this long
+    #[arg(long, value_name = "DELAY", value_parser = humantime::parse_duration, requires = "check")]
+    remove_after: Option<Duration>,
+}
+
+fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
+    let (key, value) = text.split_once('=').ok_or("it needs an equals sign")?;
+    Ok((key.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+impl From<Description> for Registration {
+    fn from(given: Description) -> Self {
+        let mut it = Self::new(given.service, given.port);
+        (it.id, it.address, it.ttl, it.weight) = (given.id, given.address, given.ttl, given.weight);
+        (it.tags, it.meta) = (given.tags, given.meta.into_iter().collect());
+        it.ports = given.named_port.into_iter().collect();
+        let Probes { check_http, check_tcp, check_grpc, interval, timeout, remove_after } =
+            given.probes;
+        let checks =
+            [check_http.map(Check::http), check_tcp.map(Check::tcp), check_grpc.map(Check::grpc)];
+        for mut check in checks.into_iter().flatten() {
+            (check.interval, check.timeout, check.remove_after) = (interval, timeout, remove_after);
+            it.checks.push(check);
+        }
+        it
+    }
+}
+
+impl Register {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (server, mut registration) =
+            (self.common.server()?, Registration::from(self.description));
+        if !self.keep {
+            return Ok(confirm(&server.register(registration).await?, self.common.json)?);
+        }
+        let stop = exit::stop_requested()?;
+        registration.ttl.get_or_insert(Duration::from_secs(10));
+        // Once by itself, so that a mistake or a missing server ends the command.
+        confirm(&server.register(registration.clone()).await?, self.common.json)?;
+        keep(server, registration, stop).await
+    }
+}
+
+async fn keep(
+    server: Waypost,
+    registration: Registration,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let registrar = Discovery::new(server).register(registration)?;
+    let mut statuses = std::pin::pin!(registrar.statuses().take_until(stop));
+    let mut failing = false;
+    while let Some(status) = statuses.next().await {
+        match &status {
+            Status::Failing(error) if !failing => {
+                eprintln!("{}", output::printable(&error.to_string()))
+            }
+            Status::Registered if failing => eprintln!("registered again"),
+            _ => {}
+        }
+        failing = matches!(status, Status::Failing(_));
+    }
+    Ok(registrar.deregister().await?)
+}
+
+fn confirm(instance: &Instance, json: bool) -> std::io::Result<()> {
+    if json {
+        return output::json(instance);
+    }
+    let Instance { id, service, .. } = instance;
+    output::line(&format!("registered {id}: {service} at {}", instance.authority()))
+}

@@ -1,0 +1,65 @@
+//! How the process ends: its last words, its exit code, and the signals that ask for it.
+
+use std::process::ExitCode;
+use std::{fmt, io};
+
+use tokio::signal::unix::{SignalKind, signal};
+use waypost_client::ErrorKind;
+
+use crate::output::printable;
+
+pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 nothing found, \
+                        4 the server cannot be reached.";
+
+/// A failure that has an exit code of its own.
+#[derive(Debug)]
+pub enum Failure {
+    BadInput(String),
+    NothingFound(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::BadInput(message) | Self::NothingFound(message)) = self;
+        f.write_str(message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // The reader has seen enough, as in `waypost watch | head`.
+    if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let client = error.downcast_ref::<waypost_client::Error>();
+    let code = match (error.downcast_ref(), client.map(waypost_client::Error::kind)) {
+        (Some(Failure::BadInput(_)), _)
+        | (_, Some(ErrorKind::Invalid | ErrorKind::Unsupported)) => 2,
+        (Some(Failure::NothingFound(_)), _) | (_, Some(ErrorKind::NotFound)) => 3,
+        (_, Some(ErrorKind::Unavailable | ErrorKind::NotReady)) => 4,
+        _ => 1,
+    };
+    // The library's messages already end in their cause.
+    let message = if client.is_some() { error.to_string() } else { format!("{error:#}") };
+    eprintln!("error: {}", printable(&message));
+    if code == 4 && client.is_some_and(|it| std::error::Error::source(it).is_some()) {
+        eprintln!(
+            "Is the server running? Start one with `waypost serve`, or set --url or WAYPOST_URL."
+        );
+    }
+    ExitCode::from(code)
+}
+
+/// Resolves at SIGTERM or Ctrl-C. Both are caught from the moment of the call.
+pub fn stop_requested() -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
