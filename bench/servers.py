@@ -1,0 +1,164 @@
+"""Starts waypost and its peers on loopback, each pinned to the server core."""
+
+import contextlib
+import http.client
+import json
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+TICKS = os.sysconf("SC_CLK_TCK")
+
+
+@dataclass
+class Server:
+    pid: int
+    ports: dict[str, int]
+
+    def _pids(self) -> list[int]:
+        pids = [self.pid]
+        for pid in pids:
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                pids += map(int, children.read_text().split())
+        return pids
+
+    def cpu_seconds(self) -> float:
+        """User and system time of the process and its descendants."""
+        ticks = 0
+        for pid in self._pids():
+            stat = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+            ticks += int(stat[11]) + int(stat[12])
+        return ticks / TICKS
+
+
+def free_ports(*names: str) -> dict[str, int]:
+    with contextlib.ExitStack() as held:
+        return {
+            name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for name in names
+        }
+
+
+def request(port: int, method: str, path: str, body: object = None) -> tuple[int, bytes]:
+    """Returns the status and body of one request to a loopback port."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+    with contextlib.closing(connection):
+        connection.request(method, path, None if body is None else json.dumps(body))
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def wait_until(what: str, holds: Callable[[], bool], seconds: float = 30) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            if holds():
+                return
+        time.sleep(0.05)
+    raise TimeoutError(f"gave up waiting for {what}")
+
+
+def listening(port: int) -> bool:
+    socket.create_connection(("127.0.0.1", port), timeout=1).close()
+    return True
+
+
+@contextlib.contextmanager
+def running(
+    command: list[str], ports: dict[str, int], files: dict[str, str] | None = None
+) -> Iterator[Server]:
+    """Runs `command` in a scratch folder holding `files`, and yields once its first port listens.
+
+    `$DIR` in the command and in the files stands for that folder.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for name, text in (files or {}).items():
+            Path(folder, name).write_text(text.replace("$DIR", folder))
+        words = [word.replace("$DIR", folder) for word in command]
+        process = subprocess.Popen(
+            ["taskset", "-c", str(SERVER_CORE), *words],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            wait_until(shlex.join(words), lambda: listening(next(iter(ports.values()))))
+            yield Server(process.pid, ports)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+@contextlib.contextmanager
+def waypost() -> Iterator[Server]:
+    binary = os.path.abspath(os.environ.get("WAYPOST_BIN", "target/release/waypost"))
+    ports = free_ports("http", "dns")
+    listeners = [f"WAYPOST_{name.upper()}=127.0.0.1:{port}" for name, port in ports.items()]
+    with running(["env", *listeners, binary, "serve", "--data-dir", "$DIR/data"], ports) as server:
+        wait_until("waypost", lambda: request(ports["http"], "GET", "/readyz")[0] == 200)
+        yield server
+
+
+@contextlib.contextmanager
+def consul() -> Iterator[Server]:
+    """One durable server, with its DNS cache on and its connection limit lifted."""
+    ports = free_ports("http", "dns", "server", "serf_lan")
+    config = {
+        "server": True,
+        "bootstrap": True,
+        "data_dir": "$DIR/data",
+        "log_level": "err",
+        "bind_addr": "127.0.0.1",
+        "client_addr": "127.0.0.1",
+        "disable_update_check": True,
+        "ports": {**ports, "serf_wan": -1},
+        "performance": {"raft_multiplier": 1},
+        "dns_config": {"use_cache": True, "udp_answer_limit": 10},
+        "limits": {"http_max_conns_per_client": 20000},
+    }
+    command = ["consul", "agent", "-config-file", "c.json"]
+    with running(command, ports, {"c.json": json.dumps(config)}) as server:
+        wait_until(
+            "a leader", lambda: b":" in request(ports["http"], "GET", "/v1/status/leader")[1]
+        )
+        yield server
+
+
+def coredns(zone: str) -> AbstractContextManager[Server]:
+    ports = free_ports("dns")
+    corefile = f"consul:{ports['dns']} {{\n bind 127.0.0.1\n file zone\n}}\n"
+    return running(["coredns", "-conf", "Corefile"], ports, {"Corefile": corefile, "zone": zone})
+
+
+def nsd(zone: str) -> AbstractContextManager[Server]:
+    ports = free_ports("dns")
+    config = f"""server:
+ ip-address: 127.0.0.1@{ports["dns"]}
+ username: ""
+ zonesdir: "$DIR"
+ database: ""
+ pidfile: "$DIR/pid"
+ zonelistfile: "$DIR/list"
+ xfrdfile: ""
+ xfrdir: "$DIR"
+ rrl-ratelimit: 0
+ minimal-responses: yes
+remote-control:
+ control-enable: no
+zone:
+ name: consul
+ zonefile: zone
+"""
+    return running(["nsd", "-d", "-c", "$DIR/nsd.conf"], ports, {"nsd.conf": config, "zone": zone})
