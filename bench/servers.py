@@ -101,9 +101,13 @@ def running(
             process.wait()
 
 
+def waypost_binary() -> str:
+    return os.path.abspath(os.environ.get("WAYPOST_BIN", "target/release/waypost"))
+
+
 @contextlib.contextmanager
 def waypost() -> Iterator[Server]:
-    binary = os.path.abspath(os.environ.get("WAYPOST_BIN", "target/release/waypost"))
+    binary = waypost_binary()
     ports = free_ports("http", "dns")
     listeners = [f"WAYPOST_{name.upper()}=127.0.0.1:{port}" for name, port in ports.items()]
     with running(["env", *listeners, binary, "serve", "--data-dir", "$DIR/data"], ports) as server:

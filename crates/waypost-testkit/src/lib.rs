@@ -1,1 +1,12 @@
-//! x
+//! Runs real programs for waypost's tests. Whatever goes wrong here panics, and so fails the test.
+
+mod dns;
+mod events;
+mod process;
+mod server;
+mod wait;
+
+pub use events::Events;
+pub use process::{Finished, Process, run};
+pub use server::{Reply, Server};
+pub use wait::{eventually, in_time};

@@ -1,0 +1,75 @@
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use waypost_testkit::Server;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_waypost");
+pub const NOBODY: [&str; 0] = [];
+
+/// A command line, split at spaces, that none of the developer's own variables reach.
+pub fn command(program: &str, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace()).env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+    command
+}
+
+/// Flags outrank the variables that put the listeners on free ports.
+pub fn serve(flags: &str) -> Command {
+    let mut command = command(BINARY, &format!("serve {flags}"));
+    command.envs([("WAYPOST_HTTP", "127.0.0.1:0"), ("WAYPOST_DNS", "127.0.0.1:0")]);
+    command.env("WAYPOST_LOG_LEVEL", "error");
+    command
+}
+
+pub fn serve_from(folder: &Path, flags: &str) -> Command {
+    let mut command = serve(flags);
+    command.arg("--data-dir").arg(folder);
+    command
+}
+
+/// `inner`, in the namespaces that the options of `unshare` ask for, after `setup` has run there.
+pub fn unshared(options: &str, setup: &str, inner: &Command) -> Command {
+    let mut outer = command("unshare", &format!("--map-root-user {options} sh -ec"));
+    outer.arg(format!("{setup}; exec \"$0\" \"$@\"")).arg(inner.get_program());
+    outer.args(inner.get_args());
+    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer
+}
+
+pub async fn server() -> Server {
+    Server::start(serve("--in-memory")).await
+}
+
+pub fn cli(server: &Server, arguments: &str) -> Command {
+    command(BINARY, &format!("{arguments} --url {}", server.url()))
+}
+
+/// An instance of `orders` at `127.0.0.HOST`, with `more` fields added or replaced.
+pub fn orders(host: u8, more: Value) -> Value {
+    let mut it = json!({"service": "orders", "address": format!("127.0.0.{host}"), "port": 3000});
+    for (field, value) in more.as_object().expect("an object") {
+        it[field] = value.clone();
+    }
+    it
+}
+
+/// The text of one field in each item of `list`.
+pub fn each(list: &Value, field: &str) -> Vec<String> {
+    let text = |item: &Value| item[field].as_str().expect("a string").to_owned();
+    list.as_array().expect("a list").iter().map(text).collect()
+}
+
+pub fn ids(snapshot: &Value) -> Vec<String> {
+    each(&snapshot["instances"], "id")
+}
+
+/// The IDs that a look-up of `service`, which may end in a query, gives.
+pub async fn listed(server: &Server, service: &str) -> Vec<String> {
+    ids(&server.call(&format!("GET services/{service}")).await.json())
+}
+
+pub async fn causes(server: &Server, id: &str) -> Vec<String> {
+    each(&server.call(&format!("GET events?id={id}")).await.json()["events"], "cause")
+}
