@@ -118,6 +118,14 @@ impl Authority {
                 let is_known = |it: &Subject| matches!(it, Subject::Service(key, ..) if catalog.service(key).is_some());
                 match label.and_then(names::bare).filter(is_known) {
                     None if forwards => return Outcome::Foreign,
+                    // As in Docker Compose, where only the resolver knows the host's address.
+                    Some(Subject::Service(key, ..))
+                        if forwards
+                            && query.kind != kind::SRV
+                            && is_on_host(catalog, &key, name) =>
+                    {
+                        return Outcome::Foreign;
+                    }
                     subject => (&self.root, subject),
                 }
             }
@@ -151,6 +159,12 @@ impl Authority {
         }
         None
     }
+}
+
+/// Whether the service may be answered with an alias of `host`.
+fn is_on_host(catalog: &Catalog, key: &ServiceKey, host: &[u8]) -> bool {
+    let has_host = |records: &Records| records.aliases.iter().any(|alias| alias == host);
+    catalog.service(key).is_some_and(|view| Records::of(view, &Narrowing::None, has_host))
 }
 
 /// Writes the answer for a name in a zone.
@@ -207,19 +221,21 @@ impl Answer<'_, '_> {
 
     fn addresses(&mut self, records: &Records) -> Outcome {
         let Records { v4, v6, aliases, .. } = records;
-        let ttl = self.config.ttl;
+        let (ttl, transport) = (self.config.ttl, self.reply.transport());
         match self.kind {
-            // A CNAME may not stand beside other records, so host names give way to addresses.
-            kind::A | kind::AAAA | kind::CNAME | kind::ANY if v4.is_empty() && v6.is_empty() => {
-                let alias = aliases.turn()[0].first().and_then(|it| self.push(kind::CNAME, &[it]));
+            kind::A | kind::AAAA | kind::CNAME | kind::ANY if !aliases.is_empty() => {
+                // Not by turns, which would fall into step with clients that ask for A, then AAAA.
+                let alias = fastrand::choice(aliases).and_then(|it| self.push(kind::CNAME, &[it]));
                 if alias.is_some() && matches!(self.kind, kind::A | kind::AAAA) {
                     return Outcome::Alias;
                 }
             }
             kind::A | kind::ANY if !v4.is_empty() => {
-                self.reply.push_addresses((kind::A, ttl), v4.turn())
+                self.reply.push_addresses((kind::A, ttl), v4.turn(transport))
             }
-            kind::AAAA | kind::ANY => self.reply.push_addresses((kind::AAAA, ttl), v6.turn()),
+            kind::AAAA | kind::ANY => {
+                self.reply.push_addresses((kind::AAAA, ttl), v6.turn(transport))
+            }
             _ => {}
         }
         EXISTS
@@ -235,8 +251,9 @@ impl Answer<'_, '_> {
         labels.iter().for_each(|label| wire::push_label(&mut parent, label));
         parent.extend_from_slice(&self.zone.home);
 
-        let mut targets = Vec::new();
-        for Srv { data, ip } in records.services(grammar).turn().into_iter().flatten() {
+        let (runs, mut targets) =
+            (records.services(grammar).turn(self.reply.transport()), Vec::new());
+        for Srv { data, ip } in runs.into_iter().flatten() {
             let rest = if ip.is_some() { &parent[..] } else { &[] };
             let Some(place) = self.push(kind::SRV, &[data, rest]) else { break };
             targets.extend(ip.map(|ip| (ip, Owner(place.start + Srv::TARGET..place.end))));

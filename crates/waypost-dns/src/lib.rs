@@ -13,6 +13,7 @@ mod names;
 mod records;
 mod relay;
 mod responder;
+mod rota;
 mod server;
 mod tcp;
 mod udp;

@@ -1,21 +1,21 @@
 //! The data of a service's records, encoded once for each view.
 
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use waypost_core::{Address, Selector};
 use waypost_registry::{Entry, ServiceView};
 
 use crate::names::{self, Grammar, Narrowing};
+use crate::rota::Rota;
 use crate::wire::{encode_name, push_label};
 
 /// What a set of instances comes to in DNS.
 pub(crate) struct Records {
     pub v4: Rota<[u8; 4]>,
     pub v6: Rota<[u8; 16]>,
-    /// Host names, in wire form.
-    pub aliases: Rota<Vec<u8>>,
+    /// Host names, in wire form. A CNAME may not stand beside addresses, so they give way to any.
+    pub aliases: Vec<Vec<u8>>,
     endpoints: Vec<Endpoint>,
     /// By grammar. Most services are never asked for these.
     services: [OnceLock<Rota<Srv>>; 2],
@@ -70,7 +70,10 @@ impl Records {
                 None => aliases.extend(address.host_name().map(encode_name)),
             }
         }
-        let (v4, v6, aliases) = (Rota::new(v4), Rota::new(v6), Rota::new(aliases));
+        if !(v4.is_empty() && v6.is_empty()) {
+            aliases.clear();
+        }
+        let (v4, v6) = (Rota::new(v4), Rota::new(v6));
         Self { v4, v6, aliases, endpoints, services: Default::default() }
     }
 
@@ -104,32 +107,4 @@ fn endpoint(entry: &Entry, narrowing: &Narrowing) -> Option<Endpoint> {
         _ => Some(spec.port),
     };
     Some(Endpoint { port: port?, address: entry.address()?.clone(), weight: entry.weight() })
-}
-
-/// Shuffled records, each of which takes its turn at coming first.
-pub(crate) struct Rota<T> {
-    items: Box<[T]>,
-    turns: AtomicUsize,
-}
-
-impl<T> Rota<T> {
-    /// A prime larger than any service, so that every record comes first equally often, and
-    /// answers that hold only a subset differ widely from one to the next.
-    const STRIDE: usize = 1_000_003;
-
-    fn new(mut items: Vec<T>) -> Self {
-        fastrand::shuffle(&mut items);
-        Self { items: items.into(), turns: AtomicUsize::new(0) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
-    }
-
-    /// Every record in this turn's order, as two runs.
-    pub fn turn(&self) -> [&[T]; 2] {
-        let first = self.turns.fetch_add(Self::STRIDE, Relaxed).checked_rem(self.items.len());
-        let (last_run, first_run) = self.items.split_at(first.unwrap_or(0));
-        [first_run, last_run]
-    }
 }

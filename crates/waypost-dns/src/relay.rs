@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use hickory_proto::op::{Message, Query as Question};
-use hickory_proto::rr::RData;
+use hickory_proto::rr::{RData, RecordType};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::time::timeout;
 use waypost_registry::Registry;
@@ -43,6 +43,10 @@ impl Errand<'_> {
         let mut reply = Message::from_vec(provisional).ok()?;
         for _ in 0..MAX_ALIASES {
             let RData::CNAME(target) = &reply.answers.last()?.data else { break };
+            let is_loop = reply.answers.iter().any(|it| it.name == target.0);
+            if is_loop {
+                break;
+            }
             let mut next = Message::query();
             next.metadata.recursion_desired = true;
             next.add_query(Question::query(target.0.clone(), query.kind.into()));
@@ -55,15 +59,14 @@ impl Errand<'_> {
             let found = Message::from_vec(&found).ok()?;
             reply.metadata.truncation |= found.metadata.truncation;
             reply.answers.extend(found.answers);
+            // Says for how long the lack of an address may be cached.
+            let soa = found.authorities.into_iter().find(|it| it.record_type() == RecordType::SOA);
+            reply.authorities.extend(soa);
             if outcome != Outcome::Alias {
                 break;
             }
         }
-        let whole = reply.to_vec().ok()?;
-        if whole.len() <= query.room(self.transport) {
-            return Some(whole);
-        }
-        reply.truncate().to_vec().ok()
+        fit(reply, query.room(self.transport))
     }
 
     async fn forward(&self, message: &[u8], transport: Transport) -> Option<Vec<u8>> {
@@ -89,6 +92,22 @@ impl Errand<'_> {
         }
         None
     }
+}
+
+/// Encodes `reply` with as many of its answers as there is `room` for.
+fn fit(mut reply: Message, room: usize) -> Option<Vec<u8>> {
+    let whole = reply.to_vec().ok()?;
+    if whole.len() <= room {
+        return Some(whole);
+    }
+    let answers = std::mem::take(&mut reply.answers);
+    let with_first = |count: usize| {
+        let mut cut = reply.truncate();
+        cut.answers = answers[..count].to_vec();
+        cut.to_vec().ok().filter(|bytes| bytes.len() <= room)
+    };
+    let counts: Vec<_> = (1..=answers.len()).collect();
+    with_first(counts.partition_point(|&count| with_first(count).is_some()))
 }
 
 async fn over_udp(

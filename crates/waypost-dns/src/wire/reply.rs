@@ -40,6 +40,10 @@ impl<'a> Reply<'a> {
         Self { query, transport, buffer, limit, flags: flag::RESPONSE | echoed, counts: [0; 3] }
     }
 
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
     /// The last `bytes` of the question's name.
     pub fn suffix(&self, bytes: usize) -> Owner {
         let end = HEADER_BYTES + self.query.name.len();
