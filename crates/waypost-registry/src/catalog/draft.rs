@@ -27,6 +27,7 @@ pub(crate) struct Commit {
     pub owners: Vec<Owner>,
     /// The services whose views changed, perhaps with repeats.
     pub services: Vec<ServiceKey>,
+    /// The timers that get their full period, if they are still running at the end.
     pub renewals: Vec<Timer>,
     pub events: Vec<Event>,
 }
@@ -105,7 +106,11 @@ impl Draft {
                 self.commit.events.push(event);
             }
         }
+        let running = self.catalog().timers(&owner);
         self.commit.catalog.apply(self.index, edit, &mut self.commit.services);
+        // A timer may stop and start within one batch, which the result alone would not show.
+        let started = self.catalog().timers(&owner).into_iter().filter(|it| !running.contains(it));
+        self.commit.renewals.extend(started.map(|(timer, _)| timer));
         self.commit.owners.push(owner);
     }
 }

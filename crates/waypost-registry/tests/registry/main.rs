@@ -1,0 +1,17 @@
+//! The registry, tested through its public interface.
+
+// Clippy's allowance for tests does not reach their helpers.
+#![allow(clippy::unwrap_used)]
+
+mod drain;
+mod expiry;
+mod format;
+mod history;
+mod model;
+mod probes;
+mod registration;
+mod restart;
+mod servers;
+mod support;
+mod suspicion;
+mod watches;

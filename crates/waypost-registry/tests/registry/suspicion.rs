@@ -1,0 +1,62 @@
+//! Hints that an instance has died, against real ports.
+
+use tokio::net::TcpSocket;
+use tokio::time::timeout;
+use waypost_core::Health;
+use waypost_core::api::Cause;
+use waypost_registry::Registry;
+
+use crate::servers::{closed_port, open_port};
+use crate::support::*;
+
+/// A registry that has found the port of `a` closed; that port; and the registration.
+async fn after_a_refusal() -> (Registry, TcpSocket, Instance) {
+    let (registry, (socket, address)) = (in_memory(), closed_port());
+    let a = instance("a").at(address);
+    registry.run(a.clone()).await;
+    registry.suspect(&key("a"));
+    registry.until(|| registry.listed().is_empty()).await;
+    (registry, socket, a)
+}
+
+#[tokio::test]
+async fn a_refusing_port_is_critical_until_it_accepts_again() {
+    let (registry, socket, _) = after_a_refusal().await;
+    assert_eq!(registry.health("a"), Some(Health::Critical));
+
+    let _listener = socket.listen(128).unwrap();
+    registry.until(|| registry.listed() == ["a"]).await;
+    assert_eq!(registry.causes(), [Cause::Registered, Cause::Refused, Cause::Recovered]);
+}
+
+#[tokio::test]
+async fn registering_again_brings_an_instance_back_at_once_if_its_port_is_open() {
+    let (registry, socket, a) = after_a_refusal().await;
+    registry.run(a.clone()).await;
+    assert_eq!(registry.listed(), NOBODY);
+
+    let _listener = socket.listen(128).unwrap();
+    registry.run(a).await;
+    assert_eq!(registry.listed(), ["a"]);
+}
+
+#[tokio::test]
+async fn an_instance_that_moves_leaves_its_refusal_behind() {
+    let (registry, _socket, a) = after_a_refusal().await;
+    let (_listener, elsewhere) = open_port();
+    registry.run(a.at(elsewhere)).await;
+    assert_eq!(registry.listed(), ["a"]);
+}
+
+#[tokio::test]
+async fn hints_about_a_live_port_change_nothing() {
+    let (registry, (listener, address)) = (in_memory(), open_port());
+    registry.run(instance("a").at(address)).await;
+    // Attempts take turns, so each connection shows that the one before it has been judged.
+    for _ in 0..6 {
+        registry.suspect(&key("a"));
+        timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
+    }
+    assert_eq!(registry.causes(), [Cause::Registered]);
+    assert_eq!(registry.listed(), ["a"]);
+}
