@@ -106,10 +106,4 @@ impl Command {
             _ => Ok(()),
         }
     }
-
-    /// Whether this only tells how something is doing. Such news is applied even when it cannot be
-    /// stored, because a full disk must not keep traffic going to the dead or from the living.
-    pub(crate) fn is_observation(&self) -> bool {
-        matches!(self, Self::Heartbeat(_) | Self::Report { .. } | Self::Reachability { .. })
-    }
 }

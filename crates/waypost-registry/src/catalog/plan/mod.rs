@@ -9,7 +9,7 @@ use waypost_core::api::Cause;
 use waypost_core::{Address, Health, Name};
 
 use self::checks::{awaits_heartbeat, beats, pass_ttl_checks, put, with_results};
-use super::change::{Change, Edit};
+use super::change::{Change, Edit, Significance};
 use super::{Catalog, Entry, Timer};
 use crate::model::{Check, CheckKind, Drain, InstanceKey, Node, NodeSpec, Origin, Owner, Record};
 use crate::{Command, Error, Register};
@@ -57,6 +57,20 @@ impl Catalog {
             Command::Reachability { key, endpoint, refused } => {
                 self.reachability(key, endpoint, *refused)
             }
+        }
+    }
+
+    /// Whether `command` must be refused if it cannot be stored. News of how something is doing is
+    /// applied anyway: a full disk must not keep traffic going to the dead or from the living.
+    pub(crate) fn needs_storing(&self, command: &Command) -> bool {
+        let changes = || self.plan(command).unwrap_or_default().changes;
+        match command {
+            Command::Heartbeat(_) | Command::Report { .. } | Command::Reachability { .. } => false,
+            // One that only passes TTL checks is a heartbeat.
+            Command::Register(_) => changes()
+                .iter()
+                .any(|it| !matches!(it.significance, Significance::Event(Cause::CheckPassed, _))),
+            _ => !changes().is_empty(),
         }
     }
 
@@ -109,10 +123,12 @@ impl Catalog {
         for check in &register.checks {
             put(&mut checks, with_results(check, earlier))?;
         }
-        let revived = native && pass_ttl_checks(&mut checks);
         let drain = old.and_then(|old| old.drain.clone()).filter(|drain| !drain.by_itself);
+        let repeated =
+            old.is_some_and(|old| old.spec == *spec && old.checks == checks && old.drain == drain);
+        let revived = native && pass_ttl_checks(&mut checks);
         let renewals = old.map_or_else(Vec::new, |old| beats(old, &register.checks));
-        if old.is_some_and(|old| old.spec == *spec && old.checks == checks && old.drain == drain) {
+        if repeated && !revived {
             return Ok(Plan { changes: Vec::new(), renewals });
         }
 
@@ -121,7 +137,7 @@ impl Catalog {
         changes.extend(self.implicit_node(&key.node, None));
         let cause = match old {
             None => Cause::Registered,
-            Some(old) if old.spec == *spec && revived => Cause::CheckPassed,
+            Some(_) if repeated => Cause::CheckPassed,
             Some(_) => Cause::Updated,
         };
         let refused = old.is_some_and(|old| old.refused && old.spec == *spec);

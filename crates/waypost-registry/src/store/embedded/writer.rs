@@ -171,10 +171,7 @@ fn draft(
     let mut draft = Draft::new(base, base.index() + 1, SystemTime::now());
     timeouts.iter().for_each(|timer| draft.time_out(timer));
     let run = |request: &Request| {
-        let needs_disk = |command: &Command| {
-            !command.is_observation()
-                && draft.catalog().plan(command).is_ok_and(|it| !it.changes.is_empty())
-        };
+        let needs_disk = |command| draft.catalog().needs_storing(command);
         match refusal {
             Some(refusal) if request.commands.iter().any(needs_disk) => Err(refusal.clone()),
             _ => draft.run(request.caller, &request.commands),
