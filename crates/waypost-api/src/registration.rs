@@ -105,6 +105,9 @@ fn check(id: Name, given: waypost_core::Check, home: Home<'_>) -> Result<Check> 
         (None, None, None, Some(_)) => ("ttl", None),
         _ => return Err(Error::invalid("", "needs exactly one of http, tcp, grpc and ttl")),
     };
+    if let Some(field) = stray_option(&given) {
+        return Err(Error::invalid(field, format!("means nothing to a check by {name}")));
+    }
     let (kind, health) = match target {
         // No traffic until the first probe has answered.
         Some(target) => (CheckKind::Probed(Arc::new(probe(target, &given)?)), Health::Critical),
@@ -112,6 +115,27 @@ fn check(id: Name, given: waypost_core::Check, home: Home<'_>) -> Result<Check> 
     };
     let check = Check::new(id, given.name.as_deref().unwrap_or(name), kind, health);
     Ok(Check { remove_after: given.remove_after, ..check })
+}
+
+/// An option that belongs to another kind of check, and so would be ignored.
+fn stray_option(given: &waypost_core::Check) -> Option<&'static str> {
+    let of_requests = [
+        ("method", given.method.is_some()),
+        ("headers", !given.headers.is_empty()),
+        ("body", given.body.is_some()),
+    ];
+    let of_probes = [
+        ("interval", given.interval.is_some()),
+        ("timeout", given.timeout.is_some()),
+        ("rise", given.rise.is_some()),
+        ("fall", given.fall.is_some()),
+        ("tls", given.tls),
+        ("tls_skip_verify", given.tls_skip_verify),
+        ("tls_server_name", given.tls_server_name.is_some()),
+    ];
+    let of_requests = of_requests.into_iter().filter(|_| given.http.is_none());
+    let of_probes = of_probes.into_iter().filter(|_| given.ttl.is_some());
+    of_requests.chain(of_probes).find_map(|(field, is_set)| is_set.then_some(field))
 }
 
 fn probe(target: Target, given: &waypost_core::Check) -> Result<Probe> {
@@ -133,6 +157,18 @@ fn probe(target: Target, given: &waypost_core::Check) -> Result<Probe> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_option_of_another_kind_of_check_is_refused() {
+        let home = Home { address: &"192.0.2.1".parse().unwrap(), port: 3000 };
+        for (given, error) in [
+            (r#"{"ttl": "9s", "interval": "1s"}"#, "interval: means nothing to a check by ttl"),
+            (r#"{"tcp": "", "method": "HEAD"}"#, "method: means nothing to a check by tcp"),
+        ] {
+            let outcome = check(Name::DEFAULT, serde_json::from_str(given).unwrap(), home);
+            assert_eq!(outcome.unwrap_err().to_string(), error);
+        }
+    }
 
     #[test]
     fn a_target_without_a_host_is_on_the_instance() {

@@ -142,5 +142,6 @@ fn confirm(instance: &Instance, json: bool) -> std::io::Result<()> {
         return output::json(instance);
     }
     let Instance { id, service, .. } = instance;
-    output::line(&format!("registered {id}: {service} at {}", instance.authority()))
+    let caveat = if instance.is_fit() { "" } else { " (no traffic yet; see `waypost ls SERVICE`)" };
+    output::line(&format!("registered {id}: {service} at {}{caveat}", instance.authority()))
 }

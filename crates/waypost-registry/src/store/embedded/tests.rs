@@ -75,6 +75,7 @@ async fn a_full_disk_refuses_writes_and_keeps_reads_and_heartbeats() {
 
     let refusal = server.run(checked("b")).await.unwrap_err();
     assert!(matches!(&refusal, Error::Storage(why) if why.contains("full")), "{refusal}");
+    sleep(TTL / 2).await;
     assert!(!server.store.status().writable);
     assert_eq!((server.health("a"), server.health("b")), (Some(Health::Passing), None));
     assert_eq!(server.feed.catalog().index(), index);

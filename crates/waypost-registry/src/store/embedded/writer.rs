@@ -37,13 +37,19 @@ pub(super) struct Writer {
     /// Records that changed in memory while the disk refused writes.
     unsaved: HashSet<Owner>,
     saved_index: u64,
-    retry_at: Option<Instant>,
+    retry_at: Instant,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>, database: Option<Database>) -> Self {
         let saved_index = shared.feed.catalog().index();
-        Self { shared, database, unsaved: HashSet::default(), saved_index, retry_at: None }
+        Self {
+            shared,
+            database,
+            unsaved: HashSet::default(),
+            saved_index,
+            retry_at: Instant::now(),
+        }
     }
 
     pub async fn run(mut self, mut queue: mpsc::Receiver<Request>, stop: CancellationToken) {
@@ -66,16 +72,19 @@ impl Writer {
             let now = Instant::now();
             let timeouts = self.timeouts(now - last_turn, now);
             last_turn = now;
-            if !requests.is_empty()
-                || !timeouts.is_empty()
-                || self.retry_at.is_some_and(|at| at <= now)
-            {
+            if !requests.is_empty() || !timeouts.is_empty() || self.is_retry_due() {
                 self.commit(&timeouts, &mut requests).await;
             }
         }
-        if !self.unsaved.is_empty() {
+        self.retry_at = Instant::now();
+        if self.is_retry_due() {
             self.commit(&[], &mut requests).await;
         }
+    }
+
+    /// Saving nothing would succeed on a full disk too, and so say nothing of it.
+    fn is_retry_due(&self) -> bool {
+        !self.unsaved.is_empty() && self.retry_at <= Instant::now()
     }
 
     fn timeouts(&self, since_last_turn: Duration, now: Instant) -> Vec<Timer> {
@@ -109,8 +118,7 @@ impl Writer {
     }
 
     async fn save(&mut self, commit: &Commit) -> Outcome {
-        let retry_due = self.retry_at.is_some_and(|at| at <= Instant::now());
-        if self.database.is_none() || (commit.owners.is_empty() && !retry_due) {
+        if self.database.is_none() || (commit.owners.is_empty() && !self.is_retry_due()) {
             return Ok(());
         }
         let history = &self.shared.feed.history;
@@ -129,7 +137,7 @@ impl Writer {
             Err(error) if was_writable => tracing::error!("{error}"),
             _ => {}
         }
-        self.retry_at = saved.is_err().then(|| Instant::now() + RETRY);
+        self.retry_at = Instant::now() + RETRY;
         saved.inspect(|()| {
             self.unsaved.clear();
             self.saved_index = commit.catalog.index();
