@@ -39,6 +39,11 @@ class Server:
             ticks += int(stat[11]) + int(stat[12])
         return ticks / TICKS
 
+    def rss_mib(self) -> float:
+        """Resident memory of the process and its descendants."""
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._pids())
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
 
 def free_ports(*names: str) -> dict[str, int]:
     with contextlib.ExitStack() as held:
@@ -55,6 +60,13 @@ def request(port: int, method: str, path: str, body: object = None) -> tuple[int
         connection.request(method, path, None if body is None else json.dumps(body))
         response = connection.getresponse()
         return response.status, response.read()
+
+
+def consul_index(port: int, path: str) -> str:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+    with contextlib.closing(connection):
+        connection.request("GET", path)
+        return connection.getresponse().headers["X-Consul-Index"]
 
 
 def wait_until(what: str, holds: Callable[[], bool], seconds: float = 30) -> None:

@@ -14,7 +14,7 @@ pub enum Error {
         problem: String,
     },
     /// No such instance.
-    #[error("no instance has the ID {0:?}; the history says whether it expired or was removed")]
+    #[error("no instance has the ID {0:?}; if it is meant to be there, register it again")]
     UnknownInstance(Name),
     /// No such check.
     #[error("no check has the ID {0:?}; if its instance was removed, register it again")]

@@ -2,11 +2,14 @@
 
 mod dns;
 mod events;
+mod peer;
+pub mod peers;
 mod process;
 mod server;
 mod wait;
 
 pub use events::Events;
-pub use process::{Finished, Process, run};
+pub use peer::{Peer, client, free_port};
+pub use process::{Finished, Process, command, run};
 pub use server::{Reply, Server};
 pub use wait::{eventually, in_time};

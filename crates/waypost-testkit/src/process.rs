@@ -1,3 +1,5 @@
+use std::fs::File;
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -7,10 +9,18 @@ use tokio::process::{Child, ChildStdout};
 
 use crate::in_time;
 
+/// A command line, split at spaces, that none of the developer's own variables reach.
+pub fn command(program: &str, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments.split_whitespace()).env_clear();
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+    command
+}
+
 /// A running program, which is killed when this is dropped.
 pub struct Process {
     child: Child,
-    stdout: Lines<BufReader<ChildStdout>>,
+    stdout: Option<Lines<BufReader<ChildStdout>>>,
 }
 
 impl Process {
@@ -18,13 +28,21 @@ impl Process {
     pub fn start(mut command: Command) -> Self {
         command.stdout(Stdio::piped());
         let mut child = spawn(command);
-        let stdout = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let stdout = child.stdout.take().map(|stdout| BufReader::new(stdout).lines());
         Self { child, stdout }
+    }
+
+    /// Starts `command` with all its output going to `log`.
+    pub fn logging_to(log: &Path, mut command: Command) -> Self {
+        let open = || File::options().create(true).append(true).open(log).expect("a log file");
+        command.stdout(open()).stderr(open());
+        Self { child: spawn(command), stdout: None }
     }
 
     /// The next line that it prints.
     pub async fn line(&mut self) -> String {
-        let line = in_time("a line of output", self.stdout.next_line()).await;
+        let stdout = self.stdout.as_mut().expect("its output is not logged");
+        let line = in_time("a line of output", stdout.next_line()).await;
         line.expect("its output is text").expect("the program ended early")
     }
 

@@ -5,7 +5,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 
-use crate::{Events, Process, dns, in_time};
+use crate::{Events, Process, client, dns, in_time};
 
 /// A running `waypost serve`, and a plain client of it.
 pub struct Server {
@@ -57,9 +57,8 @@ impl Server {
                 _ => {}
             }
         }
-        let client = Client::builder().no_proxy().tls_certs_only([]).build().expect("a client");
         let (http, dns) = http.zip(dns).expect("it printed both listeners");
-        Self { process, http, dns, client }
+        Self { process, http, dns, client: client() }
     }
 
     /// What `--url` takes.

@@ -35,6 +35,7 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     }
     let client = error.downcast_ref::<waypost_client::Error>();
     let code = match (error.downcast_ref(), client.map(waypost_client::Error::kind)) {
+        _ if error.is::<waypost_consul::FileError>() => 2,
         (Some(Failure::BadInput(_)), _)
         | (_, Some(ErrorKind::Invalid | ErrorKind::Unsupported)) => 2,
         (Some(Failure::NothingFound(_)), _) | (_, Some(ErrorKind::NotFound)) => 3,
@@ -42,7 +43,9 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
         _ => 1,
     };
     // The library's messages already end in their cause.
-    let message = if client.is_some() { error.to_string() } else { format!("{error:#}") };
+    let layers = error.chain().position(|it| it.is::<waypost_client::Error>());
+    let layers = error.chain().take(layers.map_or(usize::MAX, |last| last + 1));
+    let message = layers.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     eprintln!("error: {}", printable(&message));
     if code == 4 && client.is_some_and(|it| std::error::Error::source(it).is_some()) {
         eprintln!(

@@ -94,6 +94,17 @@ pub(crate) async fn read_body(mut response: Response) -> Result<Vec<u8>, Error> 
     Ok(body)
 }
 
+/// Turns a refusal in plain text, as Consul's API gives it, into an error.
+pub(crate) async fn expect_success(response: Response) -> Result<Response, Error> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = read_body(response).await?;
+    let words: String = String::from_utf8_lossy(&body).trim().chars().take(1024).collect();
+    Err(Error::new(kind_of(status), format!("the server said {status}: {words}")))
+}
+
 pub(crate) fn check_size(message: &[u8]) -> Result<(), Error> {
     if message.len() <= MAX_MESSAGE_BYTES {
         return Ok(());

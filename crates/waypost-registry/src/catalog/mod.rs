@@ -103,6 +103,11 @@ impl Catalog {
         self.services.get(key).map_or_else(unknown, Arc::clone)
     }
 
+    /// The index of a service's [`view`](Self::view).
+    pub fn service_index(&self, key: &ServiceKey) -> u64 {
+        self.services.get(key).map_or(self.floor_index, |view| view.index())
+    }
+
     /// The services in a namespace that have instances, by name.
     pub fn services(&self, namespace: &Name) -> Vec<&ServiceView> {
         let mut views: Vec<_> =

@@ -27,13 +27,16 @@ pub struct Check {
     /// What came with that result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: String,
+    /// Whether a definition file has it, so that it goes when the file no longer does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from_file: bool,
 }
 
 impl Check {
     /// A check with no notes and no output, which never removes its instance.
     pub fn new(id: Name, name: impl Into<String>, kind: CheckKind, health: Health) -> Self {
-        let (notes, remove_after, output) = Default::default();
-        Self { id, name: name.into(), notes, kind, remove_after, health, output }
+        let (notes, remove_after, output, from_file) = Default::default();
+        Self { id, name: name.into(), notes, kind, remove_after, health, output, from_file }
     }
 
     /// Whether results of `earlier` still stand when this check replaces it.

@@ -14,7 +14,7 @@ pub use self::check::{Check, CheckKind, HttpRequest, Probe, Target, Tls};
 pub use self::instance::{Drain, Origin, Record, Spec, TaggedAddress, Weights};
 pub use self::key::{InstanceKey, Owner, ServiceKey};
 pub use self::node::{Node, NodeSpec};
-pub(crate) use self::validate::is_link_local;
+pub use self::validate::is_link_local;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

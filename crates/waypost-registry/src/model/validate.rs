@@ -16,7 +16,8 @@ use crate::Error;
 type Verdict = Result<(), Error>;
 
 impl InstanceKey {
-    pub(crate) fn validate(&self) -> Verdict {
+    /// Applies the limits on names.
+    pub fn validate(&self) -> Verdict {
         name("namespace", &self.namespace)?;
         name("node", &self.node)?;
         name("id", &self.id)
@@ -24,7 +25,8 @@ impl InstanceKey {
 }
 
 impl Spec {
-    pub(crate) fn validate(&self) -> Verdict {
+    /// Applies the limits, and refuses addresses that callers must not be sent to.
+    pub fn validate(&self) -> Verdict {
         name("service", &self.service)?;
         self.address.iter().try_for_each(|it| destination("address", it))?;
         count("ports", self.ports.len(), limits::ENTRIES)?;
@@ -72,7 +74,8 @@ impl Check {
         })
     }
 
-    pub(crate) fn validate(&self) -> Verdict {
+    /// Applies the limits, and refuses targets that must not be probed.
+    pub fn validate(&self) -> Verdict {
         text("name", &self.name)?;
         text("notes", &self.notes)?;
         self.remove_after.map_or(Ok(()), |it| duration("remove_after", it, limits::DELAY))?;
@@ -129,7 +132,7 @@ impl HttpRequest {
 }
 
 /// Cloud metadata services live at such addresses.
-pub(crate) fn is_link_local(ip: IpAddr) -> bool {
+pub fn is_link_local(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => ip.is_link_local(),
         IpAddr::V6(ip) => ip.is_unicast_link_local(),

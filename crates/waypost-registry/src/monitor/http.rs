@@ -47,7 +47,14 @@ pub(super) async fn ask(request: &HttpRequest, tls: &Tls) -> Result<(Health, Str
 fn redirect(request: &HttpRequest, response: &Response<Vec<u8>>) -> Option<Url> {
     let location = response.headers().get(LOCATION)?.to_str().ok()?;
     let follow = request.follow_redirects && response.status().is_redirection();
-    request.url.join(location).ok().filter(|_| follow)
+    let mut next = request.url.join(location).ok().filter(|_| follow)?;
+    // An instance knows itself by the name in `Host`, which need not be where it is reached.
+    let claimed = request.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("host"));
+    let claimed = claimed.and_then(|(_, host)| Url::parse(&format!("http://{host}")).ok());
+    if claimed.is_some_and(|claimed| claimed.host() == next.host()) {
+        next.set_host(request.url.host_str()).ok()?;
+    }
+    Some(next)
 }
 
 /// Sends one request, and reads as much of the answer as would be kept.

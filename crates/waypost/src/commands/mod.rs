@@ -1,5 +1,6 @@
 //! The commands that talk to a server.
 
+mod definitions;
 mod instance;
 mod query;
 mod register;
@@ -11,7 +12,7 @@ use waypost_client::backends::waypost::Waypost;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Register an instance, or renew its lease
+    /// Register an instance or renew its lease, or register what some files define
     Register(register::Register),
     /// Remove an instance at once
     Deregister(instance::Deregister),

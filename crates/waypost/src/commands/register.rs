@@ -1,5 +1,6 @@
 //! `register`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -7,11 +8,14 @@ use futures_util::StreamExt;
 use waypost_client::backends::waypost::Waypost;
 use waypost_client::{Address, Check, Discovery, Instance, Registration, Status};
 
-use super::Common;
+use super::{Common, definitions};
 use crate::{exit, output};
 
 #[derive(Args)]
 pub struct Register {
+    /// Files or folders of Consul's service definitions, in HCL or JSON, in place of the options
+    #[arg(value_name = "FILE", conflicts_with_all = ["Description", "check", "keep"])]
+    files: Vec<PathBuf>,
     #[command(flatten)]
     description: Description,
     /// Stay running, send heartbeats, and deregister at Ctrl-C or SIGTERM [TTL: 10s unless given]
@@ -22,13 +26,14 @@ pub struct Register {
 }
 
 #[derive(Args)]
+#[group(args = ["service", "port", "address", "id", "ttl", "tags", "meta", "named_port", "weight"])]
 struct Description {
     /// The name that callers use
-    #[arg(long)]
-    service: String,
+    #[arg(long, required_unless_present = "files")]
+    service: Option<String>,
     /// The port, or 0 for none
-    #[arg(long)]
-    port: u16,
+    #[arg(long, required_unless_present = "files")]
+    port: Option<u16>,
     /// An IP address or a host name [default: this host's, towards the server]
     #[arg(long)]
     address: Option<Address>,
@@ -85,7 +90,7 @@ fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), 
 
 impl From<Description> for Registration {
     fn from(given: Description) -> Self {
-        let mut it = Self::new(given.service, given.port);
+        let mut it = Self::new(given.service.unwrap_or_default(), given.port.unwrap_or_default());
         (it.id, it.address, it.ttl, it.weight) = (given.id, given.address, given.ttl, given.weight);
         (it.tags, it.meta) = (given.tags, given.meta.into_iter().collect());
         it.ports = given.named_port.into_iter().collect();
@@ -103,6 +108,9 @@ impl From<Description> for Registration {
 
 impl Register {
     pub async fn run(self) -> anyhow::Result<()> {
+        if !self.files.is_empty() {
+            return definitions::register(&self.files, &self.common).await;
+        }
         let (server, mut registration) =
             (self.common.server()?, Registration::from(self.description));
         if !self.keep {

@@ -1,6 +1,9 @@
 //! `waypost serve`: wires the registry to its listeners.
 
+mod apis;
+mod definitions;
 mod file;
+mod own_host;
 mod settings;
 
 use std::io::{self, IsTerminal, Write};
@@ -9,11 +12,15 @@ use std::net::SocketAddr;
 use anyhow::{Context, anyhow};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use prometheus_client::registry::Registry as Metrics;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use waypost_api::listener::{self, Server};
 use waypost_api::{Api, Guard};
+use waypost_consul::{Consul, Site};
 use waypost_registry::{Options, Registry};
 
+use self::apis::Apis;
+use self::definitions::Folder;
 pub use self::settings::Settings;
 use crate::exit;
 
@@ -22,13 +29,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     logs.with_ansi(io::stderr().is_terminal()).with_max_level(settings.log_level).init();
     let stop_requested = exit::stop_requested()?;
+    let hangups = signal(SignalKind::hangup())?;
     let max_connections = connection_budget()?;
+    let host = own_host::find(&settings);
 
     let bind = |address| listener::bind(address).map_err(|error| unusable("http", address, &error));
     let http = settings.http.0.map(bind).transpose()?;
     let data_dir = settings.store()?;
     let options = Options { data_dir: data_dir.clone(), max_watchers: settings.max_watchers };
     let registry = Registry::open(&options)?;
+    let folder =
+        Folder { path: settings.services.clone(), host: host.clone(), registry: registry.clone() };
     let mut metrics = Metrics::with_prefix("waypost");
     let mut banner = vec![format!("waypost {}", env!("CARGO_PKG_VERSION"))];
 
@@ -47,15 +58,20 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             settings.domain
         ));
     }
+    folder.load_first().await?;
     let stop = CancellationToken::new();
     let mut serving = None;
     if let Some(listener) = http {
-        banner.insert(1, format!("  http   http://{}", listener.local_addr()?));
+        let address = listener.local_addr()?;
+        banner.insert(1, format!("  http   http://{address}"));
         let hosts =
             settings.allowed_hosts.iter().chain([&settings.domain]).map(ToString::to_string);
         let trusted_proxies = settings.trusted_proxies.clone();
         let guard = Guard { hosts: hosts.collect(), trusted_proxies };
-        let server = Server::new(guard, metrics, |metrics| Api::new(registry.clone(), metrics));
+        let site = Site { datacenter: settings.datacenter.clone(), host, port: address.port() };
+        let consul = Consul::new(registry.clone(), site, &mut metrics);
+        let apis = |metrics| Apis { native: Api::new(registry.clone(), metrics), consul };
+        let server = Server::new(guard, metrics, apis);
         serving = Some(tokio::spawn(server.run(listener, max_connections, stop.clone())));
     }
     let store = data_dir.map_or("in memory".to_owned(), |folder| folder.display().to_string());
@@ -63,7 +79,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     // A closed standard output is no reason not to serve.
     _ = writeln!(io::stdout(), "{}\nready", banner.join("\n"));
 
-    stop_requested.await;
+    tokio::select! {
+        () = stop_requested => {}
+        () = folder.reload_at(hangups) => {}
+    }
     tracing::info!("stopping");
     stop.cancel();
     registry.end_subscriptions();

@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 use waypost_core::Name;
 use waypost_dns::Domain;
+use waypost_registry::model::limits::NAME_BYTES;
 
-use super::file;
+use super::{file, own_host};
 use crate::exit::Failure;
 
 const MAX_DNS_TTL: u64 = 3600;
@@ -35,8 +36,8 @@ pub struct Settings {
     #[arg(long, env = "WAYPOST_IN_MEMORY", value_parser = BoolishValueParser::new())]
     in_memory: bool,
     /// The IP address at which others reach this server [default: the listener's]
-    #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "IP")]
-    advertise: Option<IpAddr>,
+    #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "IP", value_parser = reachable)]
+    pub advertise: Option<IpAddr>,
     /// error, warn, info or debug
     #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
@@ -63,9 +64,6 @@ pub struct Settings {
     /// The zone of service names; `consul` is served as well
     #[arg(long, env = "WAYPOST_DOMAIN", default_value = "waypost.internal", help_heading = "DNS")]
     pub domain: Domain,
-    /// The datacenter in Consul's names
-    #[arg(long, env = "WAYPOST_DATACENTER", value_name = "NAME", default_value = "dc1", value_parser = label, help_heading = "DNS")]
-    pub datacenter: Name,
     /// How long an answer may be cached, up to 3600s
     #[arg(long, env = "WAYPOST_DNS_TTL", value_name = "TTL", default_value = "0s", value_parser = dns_ttl, help_heading = "DNS")]
     dns_ttl: u32,
@@ -78,6 +76,16 @@ pub struct Settings {
     /// The clients for which names are passed on
     #[arg(long, env = "WAYPOST_DNS_FORWARD_CLIENTS", value_name = "NETWORKS", value_delimiter = ',', default_value = "127.0.0.0/8,::1", value_parser = network, help_heading = "DNS")]
     dns_forward_clients: Vec<IpNet>,
+
+    /// A folder of service definitions in HCL or JSON, which is read again at SIGHUP
+    #[arg(long, env = "WAYPOST_SERVICES", value_name = "FOLDER", help_heading = "Consul")]
+    pub services: Option<PathBuf>,
+    /// The datacenter in Consul's API and DNS names
+    #[arg(long, env = "WAYPOST_DATACENTER", value_name = "NAME", default_value = "dc1", value_parser = label, help_heading = "Consul")]
+    pub datacenter: Name,
+    /// The node of this server's own host
+    #[arg(long, env = "WAYPOST_NODE_NAME", value_name = "NAME", default_value = "local", value_parser = node_name, help_heading = "Consul")]
+    pub node_name: Name,
 }
 
 /// A listener's address, or `None` for off.
@@ -173,6 +181,19 @@ fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
 fn label(text: &str) -> Result<Name, &'static str> {
     let rule = "must be 1 to 63 letters, digits, hyphens and underscores";
     text.parse().ok().filter(Name::is_dns_label).ok_or(rule)
+}
+
+fn node_name(text: &str) -> Result<Name, &'static str> {
+    match text.split('.').try_for_each(|part| label(part).map(drop)).map(|()| text.parse()) {
+        Ok(Ok(name)) if name == Name::DEFAULT => Err("is the node of native instances"),
+        Ok(Ok(name)) if text.len() <= NAME_BYTES => Ok(name),
+        _ => Err("must be a host name"),
+    }
+}
+
+fn reachable(text: &str) -> Result<IpAddr, &'static str> {
+    let ip = text.parse().ok().filter(|ip| own_host::is_reachable(*ip));
+    ip.ok_or("must be an IP address that is neither a wildcard nor link-local")
 }
 
 /// A bare number is seconds, as everywhere in DNS.

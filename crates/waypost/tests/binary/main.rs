@@ -4,6 +4,7 @@ mod api;
 mod cli;
 mod client;
 mod configuration;
+mod consul;
 mod crashes;
 mod limits;
 mod resolvers;

@@ -60,9 +60,8 @@ async fn glibc_finds_short_names_through_a_search_list() {
     let serve = serve("--in-memory --dns 0.0.0.0:53");
     let server = Server::start(unshared("--mount --net", &setup, &serve)).await;
     let inside = async |program: &str, arguments: &str| {
-        let options = format!("--preserve-credentials -U -m -n -t {}", server.process.id());
-        let mut enter = command("nsenter", &options);
-        enter.arg(program).args(arguments.split(' ')).env("WAYPOST_URL", server.url());
+        let mut enter = beside(&server.process, "--mount --net", &command(program, arguments));
+        enter.env("WAYPOST_URL", server.url());
         run(enter).await
     };
     inside(BINARY, "register --service orders --port 1 --address 127.0.0.7").await.success();

@@ -2,18 +2,11 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use waypost_testkit::Server;
+pub use waypost_testkit::command;
+use waypost_testkit::{Process, Server};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_waypost");
 pub const NOBODY: [&str; 0] = [];
-
-/// A command line, split at spaces, that none of the developer's own variables reach.
-pub fn command(program: &str, arguments: &str) -> Command {
-    let mut command = Command::new(program);
-    command.args(arguments.split_whitespace()).env_clear();
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
-    command
-}
 
 /// Flags outrank the variables that put the listeners on free ports.
 pub fn serve(flags: &str) -> Command {
@@ -32,8 +25,19 @@ pub fn serve_from(folder: &Path, flags: &str) -> Command {
 /// `inner`, in the namespaces that the options of `unshare` ask for, after `setup` has run there.
 pub fn unshared(options: &str, setup: &str, inner: &Command) -> Command {
     let mut outer = command("unshare", &format!("--map-root-user {options} sh -ec"));
-    outer.arg(format!("{setup}; exec \"$0\" \"$@\"")).arg(inner.get_program());
-    outer.args(inner.get_args());
+    outer.arg(format!("{setup}; exec \"$0\" \"$@\""));
+    wrap(outer, inner)
+}
+
+/// `inner`, in the namespaces of `process` that the options of `nsenter` ask for.
+pub fn beside(process: &Process, options: &str, inner: &Command) -> Command {
+    let options = format!("--preserve-credentials --user --target {} {options}", process.id());
+    wrap(command("nsenter", &options), inner)
+}
+
+/// `outer`, with `inner` as its last arguments.
+fn wrap(mut outer: Command, inner: &Command) -> Command {
+    outer.arg(inner.get_program()).args(inner.get_args());
     outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
     outer
 }

@@ -18,7 +18,7 @@ use waypost_core::{Instance, Registration, Selector};
 use super::{Waypost, sse};
 use crate::Error;
 use crate::backends::own_address;
-use crate::backends::servers::{PATIENCE, kind_of, parse_json, read_body, segment};
+use crate::backends::servers::{PATIENCE, expect_success, kind_of, parse_json, read_body, segment};
 
 /// Names one instance: by its ID, and by its node where several nodes have that ID.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -148,6 +148,15 @@ impl Waypost {
     pub async fn history(&self, filter: &HistoryFilter) -> Result<Vec<Event>, Error> {
         let response = self.call(Method::GET, "events", PATIENCE, |it| it.query(filter)).await?;
         Ok(parse::<EventList>(response).await?.events)
+    }
+
+    /// Sends a definition to a route of Consul's API. It is here for the `waypost` binary.
+    #[doc(hidden)]
+    pub async fn put_definition(&self, route: &str, json: &str) -> Result<(), Error> {
+        let finish =
+            |it: RequestBuilder| it.query(&[("ns", &self.namespace)]).body(json.to_owned());
+        let response = self.servers.send(Method::PUT, route, PATIENCE, finish).await?;
+        expect_success(response).await.map(drop)
     }
 
     pub(super) async fn hint(&self, instance: &InstanceRef) -> Result<(), Error> {

@@ -1,0 +1,79 @@
+//! What a third party writes straight into the catalog. Its checks are only stored.
+
+use waypost_core::{Health, Name};
+use waypost_registry::model::{Check, CheckKind, InstanceKey, NodeSpec, Origin, Owner};
+use waypost_registry::{Catalog, Command, Register};
+
+use super::{check, namespace, service};
+use crate::document::{Fields, Result};
+
+pub(crate) fn registration(
+    fields: &mut Fields<'_>,
+    default_namespace: &Name,
+    catalog: &Catalog,
+) -> Result<Vec<Command>> {
+    let node: Name = fields.required("node")?;
+    let mut commands = Vec::with_capacity(2);
+    if !fields.or_default::<bool>("skip_node_update")? || catalog.node(&node).is_none() {
+        let spec = NodeSpec {
+            address: Some(fields.required("address")?),
+            meta: fields.map("node_meta")?,
+            id: fields.or_default("id")?,
+            tagged_addresses: fields.map("tagged_addresses")?,
+        };
+        commands.push(Command::PutNode(node.clone(), Box::new(spec)));
+    }
+    let namespace = namespace(fields, default_namespace)?;
+    let service = fields.blocks("service", |mut fields| {
+        let name = fields.required("service")?;
+        let (key, spec) = service::details(&mut fields, name, &node, &namespace, Origin::Catalog)?;
+        Ok(Register { key, spec, checks: Vec::new(), keep_other_checks: true })
+    });
+    let mut service = service?.pop();
+    let namespace = service.as_ref().map_or(namespace, |it| it.key.namespace.clone());
+
+    let mut others = Vec::new();
+    for field in ["check", "checks"] {
+        for (owner, check) in fields.blocks(field, |it| stored_check(it, &node, &namespace))? {
+            match (&mut service, &owner) {
+                // Together, so that the instance is never seen without them.
+                (Some(it), Owner::Instance(key)) if it.key == *key => it.checks.push(check),
+                _ => others.push(Command::PutCheck(owner, Box::new(check))),
+            }
+        }
+    }
+    commands.extend(service.map(Command::from).into_iter().chain(others));
+    Ok(commands)
+}
+
+fn stored_check(mut fields: Fields<'_>, node: &Name, default: &Name) -> Result<(Owner, Check)> {
+    let (namespace, node) = (namespace(&mut fields, default)?, node.clone());
+    let owner = match fields.parsed("service_id")? {
+        Some(id) => Owner::Instance(InstanceKey { namespace, id, node }),
+        None => Owner::Node(node),
+    };
+    let id = check::own_id(&mut fields)?.map_or_else(|| fields.required("name"), Ok)?;
+    let health = check::status(&mut fields)?.unwrap_or(Health::Critical);
+    let check = Check::new(id, fields.or_default::<String>("name")?, CheckKind::Stored, health);
+    let (notes, output) = (fields.or_default("notes")?, fields.or_default("output")?);
+    Ok((owner, Check { notes, output, ..check }))
+}
+
+/// Removes a service, or else a check, or else the node. What is gone already is no error.
+pub(crate) fn deregistration(
+    fields: &mut Fields<'_>,
+    default_namespace: &Name,
+    catalog: &Catalog,
+) -> Result<Option<Command>> {
+    let (node, namespace) = (fields.required("node")?, namespace(fields, default_namespace)?);
+    Ok(match (fields.parsed("service_id")?, fields.parsed("check_id")?) {
+        (Some(id), _) => {
+            let key = InstanceKey { namespace, id, node };
+            catalog.record(&key).is_some().then(|| Command::Deregister(Owner::Instance(key)))
+        }
+        (None, Some(id)) => {
+            catalog.check_owner(&node, &namespace, &id).map(|it| Command::RemoveCheck(it, id))
+        }
+        (None, None) => Some(Command::Deregister(Owner::Node(node))),
+    })
+}

@@ -1,0 +1,77 @@
+use waypost_core::Name;
+use waypost_registry::Register;
+use waypost_registry::model::{Check, InstanceKey, Origin, Spec, Weights, limits};
+
+use super::{Place, check, namespace};
+use crate::document::{Fields, Result};
+
+/// A service as an agent takes it, with its checks.
+pub(crate) fn read(mut fields: Fields<'_>, place: Place<'_>, origin: Origin) -> Result<Register> {
+    let name = fields.required("name")?;
+    let (key, spec) = details(&mut fields, name, &place.host.node, place.namespace, origin)?;
+    let mut blocks = Vec::new();
+    for field in ["check", "checks"] {
+        blocks.extend(fields.blocks(field, |block| Ok((field, block)))?);
+    }
+    blocks.retain(|(_, block)| !block.item.is_blank());
+    if blocks.len() > limits::CHECKS {
+        let problem = format!("there are {}, and the limit is {}", blocks.len(), limits::CHECKS);
+        return Err(fields.mistake("checks", problem));
+    }
+    let is_alone = blocks.len() == 1;
+    let mut checks: Vec<Check> = Vec::new();
+    for (number, (field, mut block)) in (1..).zip(blocks) {
+        let suffix = if is_alone { String::new() } else { format!(":{number}") };
+        let default_id = format!("service:{}{suffix}", key.id);
+        let check = check::of_service(&mut block, place.host, &default_id, &spec.service);
+        let check = check.map_err(|mistake| mistake.within(field))?;
+        if checks.iter().any(|earlier| earlier.id == check.id) {
+            return Err(block.mistake("id", "is also the ID of an earlier check").within(field));
+        }
+        checks.push(check);
+    }
+    fields.finish("a service")?;
+    Ok(Register { key, spec, checks, keep_other_checks: true })
+}
+
+/// What the agent's and the catalog's services share: all but the field of the name, and checks.
+pub(super) fn details(
+    fields: &mut Fields<'_>,
+    name: Name,
+    node: &Name,
+    default_namespace: &Name,
+    origin: Origin,
+) -> Result<(InstanceKey, Spec)> {
+    if fields.unless_zero::<String>("kind")?.is_some_and(|kind| kind != "typical") {
+        return Err(
+            fields.mistake("kind", "waypost has no service mesh, so no proxies or gateways")
+        );
+    }
+    fields.ignore(&["connect", "proxy", "locality", "socket_path", "token"]);
+    let key = InstanceKey {
+        namespace: namespace(fields, default_namespace)?,
+        id: fields.parsed("id")?.unwrap_or_else(|| name.clone()),
+        node: node.clone(),
+    };
+    let weights = fields.blocks("weights", weights)?.pop();
+    // Go's client sends the catalog zeros for weights that were never set.
+    let weights = weights.filter(|it| origin != Origin::Catalog || it.passing > 0);
+    let spec = Spec {
+        address: fields.parsed("address")?,
+        port: fields.or_default("port")?,
+        tags: fields.or_default("tags")?,
+        meta: fields.map("meta")?,
+        weights: weights.unwrap_or_default(),
+        tagged_addresses: fields.map("tagged_addresses")?,
+        tag_override: fields.or_default("enable_tag_override")?,
+        ..Spec::new(name, origin)
+    };
+    key.validate().and_then(|()| spec.validate()).map_err(|error| fields.blame(error))?;
+    Ok((key, spec))
+}
+
+fn weights(mut fields: Fields<'_>) -> Result<Weights> {
+    let (passing, warning) = (fields.get("passing")?, fields.get("warning")?);
+    fields.finish("weights")?;
+    Ok(Weights { passing: passing.unwrap_or(1), warning: warning.unwrap_or(1) })
+}

@@ -1,0 +1,21 @@
+//! Consul's HTTP API and definition files, translated onto the registry.
+//!
+//! Nothing is stored here. Requests and files become commands, and answers are the catalog in
+//! Consul's shapes. This crate is a part of the `waypost` binary, and not an API for other programs.
+
+mod definition;
+mod document;
+mod duration;
+mod files;
+mod filter;
+#[cfg(test)]
+mod fuzz;
+mod host;
+mod routes;
+mod scanner;
+mod wire;
+
+pub use files::{Definitions, FileError, Upload};
+pub use host::Host;
+pub use routes::Consul;
+pub use wire::Site;

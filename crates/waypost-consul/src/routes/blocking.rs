@@ -1,0 +1,66 @@
+//! Blocking queries: `?index=` holds a read back until what it shows has changed.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use waypost_registry::{Catalog, Registry, Topic};
+
+use super::call::Call;
+use super::reply::Result;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(5 * 60);
+const LONGEST_WAIT: Duration = Duration::from_secs(10 * 60);
+/// An index that this server has not reached is from Consul, or from before a restore. The client
+/// should soon learn to start over, yet one that never does must not spin.
+const WAIT_WHEN_AHEAD: Duration = Duration::from_secs(1);
+
+/// What a route's answer depends on.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    /// The service in the path.
+    Service,
+    /// Which instances and nodes there are, but not how well the instances are.
+    Membership,
+    Nodes,
+    Everything,
+    Nothing,
+}
+
+impl Scope {
+    pub fn index(self, call: &Call<'_>, catalog: &Catalog) -> Result<u64> {
+        Ok(match self {
+            Self::Service => catalog.service_index(&call.service_key()?),
+            Self::Membership => catalog.membership_index().max(catalog.nodes_index()),
+            Self::Nodes => catalog.nodes_index(),
+            Self::Everything => catalog.index(),
+            Self::Nothing => 1,
+        })
+    }
+
+    fn topic(self, call: &Call<'_>) -> Result<Topic> {
+        Ok(match self {
+            Self::Service => Topic::Service(call.service_key()?),
+            _ => Topic::Catalog,
+        })
+    }
+}
+
+/// Returns once the index is beyond the caller's, the wait is over, or the server is stopping.
+pub(super) async fn wait(registry: &Registry, call: &Call<'_>, scope: Scope) -> Result<()> {
+    let has_moved = || scope.index(call, &registry.catalog()).map(|index| index > call.index);
+    if has_moved()? {
+        return Ok(());
+    }
+    let mut changes = registry.subscribe(vec![scope.topic(call)?])?;
+    let mut limit = if call.wait.is_zero() { DEFAULT_WAIT } else { call.wait.min(LONGEST_WAIT) };
+    if call.index > registry.catalog().index() {
+        limit = limit.min(WAIT_WHEN_AHEAD);
+    }
+    // Clients allow for up to a sixteenth more, which keeps them from all returning at once.
+    limit += (limit / 16).mul_f64(fastrand::f64());
+    let change = async {
+        while !has_moved()? && changes.next().await.is_some() {}
+        Ok(())
+    };
+    timeout(limit, change).await.unwrap_or(Ok(()))
+}

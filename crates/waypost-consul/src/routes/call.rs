@@ -1,0 +1,144 @@
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, Request, StatusCode};
+use percent_encoding::percent_decode_str;
+use waypost_core::Name;
+use waypost_registry::Memo;
+use waypost_registry::model::ServiceKey;
+use waypost_registry::model::limits::clip;
+
+use super::reply::{Reply, Result};
+use super::selection::Selection;
+use crate::definition::NAMESPACE_RULE;
+use crate::document::{self, Fields, Item, Source};
+use crate::filter::truth;
+use crate::{Host, Site, duration};
+
+const NAMESPACE_HEADER: HeaderName = HeaderName::from_static("x-consul-namespace");
+
+/// One request, with the parameters that every route shares already read.
+pub(super) struct Call<'a> {
+    pub site: &'a Site,
+    pub caller: IpAddr,
+    pub request: &'a Request<Bytes>,
+    route: &'static str,
+    /// The part of the path after the route, still percent-encoded.
+    pub subject: &'a str,
+    pub selection: Selection,
+    /// The index to wait beyond, or 0.
+    pub index: u64,
+    pub wait: Duration,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(
+        site: &'a Site,
+        caller: IpAddr,
+        request: &'a Request<Bytes>,
+        route: &'static str,
+        subject: &'a str,
+    ) -> Result<Self> {
+        let (selection, index, wait) = Default::default();
+        let mut call = Self { site, caller, request, route, subject, selection, index, wait };
+        let header = request.headers().get(NAMESPACE_HEADER);
+        let header = header.map(|it| ("ns".into(), String::from_utf8_lossy(it.as_bytes())));
+        for (name, value) in header.into_iter().chain(parameters(request)) {
+            call.take(&name, value)?;
+        }
+        Ok(call)
+    }
+
+    /// Unknown parameters are ignored, as are `stale`, `consistent` and `cached`: every read is
+    /// consistent and from memory.
+    fn take(&mut self, name: &str, value: Cow<'_, str>) -> Result<()> {
+        let bad = |problem| Reply::bad_parameter(name, &value, problem);
+        match name {
+            "passing" => self.selection.selector.passing_only = flag(name, &value)?,
+            "pretty" => self.selection.pretty = true,
+            _ if value.is_empty() => {}
+            "index" => self.index = value.parse().map_err(|_| bad("must be a whole number"))?,
+            "wait" => self.wait = duration::parse(&value).ok_or_else(|| bad(duration::EXPECTED))?,
+            "tag" => self.selection.selector.tags.push(value.into_owned()),
+            "filter" => self.selection.filter = value.into_owned(),
+            "node-meta" => {
+                let (key, value) = value.split_once(':').unwrap_or((&value, ""));
+                self.selection.node_meta.push((key.to_owned(), value.to_owned()));
+            }
+            "ns" => {
+                let namespace = value.parse().ok().filter(Name::is_dns_label);
+                self.selection.namespace = namespace.ok_or_else(|| bad(NAMESPACE_RULE))?;
+            }
+            "dc" => self.check_datacenter(&value)?,
+            "partition" if value != "default" => return Err(bad("waypost has no partitions")),
+            "peer" => return Err(bad("waypost has no peered clusters")),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn check_datacenter(&self, asked: &str) -> Result<()> {
+        let own = &self.site.datacenter;
+        if asked.is_empty() || own.eq_ignore_ascii_case(asked) {
+            return Ok(());
+        }
+        // Clients know this status and these first words.
+        let message = format!("No path to datacenter {:?}; this is {own:?}", clip(asked, 80));
+        Err(Reply::text(StatusCode::INTERNAL_SERVER_ERROR, message))
+    }
+
+    /// The host whose agent the caller believes that it is talking to.
+    pub fn host(&self) -> Host {
+        self.site.host.of_caller(self.caller)
+    }
+
+    pub fn namespace(&self) -> &Name {
+        &self.selection.namespace
+    }
+
+    /// The name or ID at the end of the path.
+    pub fn name(&self) -> Result<Name> {
+        let bad = |problem: String| Reply::bad_request(format!("the name in the path {problem}"));
+        let text = percent_decode_str(self.subject).decode_utf8();
+        let text = text.map_err(|_| bad("is not UTF-8".to_owned()))?;
+        text.parse().map_err(|error: waypost_core::InvalidName| bad(error.to_string()))
+    }
+
+    pub fn service_key(&self) -> Result<ServiceKey> {
+        Ok(ServiceKey { namespace: self.namespace().clone(), name: self.name()? })
+    }
+
+    pub fn parameter(&self, wanted: &str) -> Option<Cow<'a, str>> {
+        parameters(self.request).find_map(|(name, value)| (name == wanted).then_some(value))
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.parameter(name).map(|value| flag(name, &value)).transpose()
+    }
+
+    /// Reads the body, which is JSON whatever its `Content-Type`.
+    pub fn body<T>(&self, read: impl FnOnce(Fields<'_>) -> document::Result<T>) -> Result<T> {
+        let body = self.request.body();
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let item: Item = serde_json::from_slice(body)
+            .map_err(|error| Reply::bad_request(format!("the body is not JSON: {error}")))?;
+        Fields::of(&item, Source::Request).and_then(read).map_err(Reply::bad_request)
+    }
+
+    /// Makes the reply once for all who ask the same of what `memo` belongs to.
+    pub fn shared(&self, memo: &Memo, make: impl FnOnce() -> Result<Reply>) -> Result<Reply> {
+        memo.variant(&(self.route, self.name().ok(), self.selection.clone()), make)
+    }
+}
+
+fn parameters(request: &Request<Bytes>) -> form_urlencoded::Parse<'_> {
+    form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
+}
+
+/// A flag is on when it is bare or empty.
+fn flag(name: &str, value: &str) -> Result<bool> {
+    let on = if value.is_empty() { Some(true) } else { truth(value) };
+    on.ok_or_else(|| Reply::bad_parameter(name, value, "must be true or false"))
+}

@@ -1,0 +1,117 @@
+//! The routes under `/v1/`.
+//!
+//! A handler is a plain function from a call and the catalog to a reply or to commands. Waiting,
+//! for a change or for the disk, is done here.
+
+mod agent;
+mod blocking;
+mod call;
+mod catalog;
+mod cluster;
+mod health;
+mod local;
+mod reply;
+mod selection;
+mod table;
+
+use std::net::IpAddr;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry as Metrics;
+use waypost_registry::model::limits::clip;
+use waypost_registry::{Caller, Registry};
+
+use self::blocking::Scope;
+use self::call::Call;
+use self::reply::{Reply, Result};
+use self::table::{Action, Read, Write};
+use crate::Site;
+
+const PREFIX: &str = "/v1/";
+
+/// Consul's HTTP API.
+pub struct Consul {
+    registry: Registry,
+    site: Site,
+    kv_reads: Counter,
+}
+
+impl Consul {
+    /// Serves `registry`, and adds its own figures to `metrics`.
+    pub fn new(registry: Registry, site: Site, metrics: &mut Metrics) -> Self {
+        let kv_reads = Counter::default();
+        let help = "Reads of Consul's key-value store, which all find nothing";
+        metrics.register("consul_kv_reads", help, kv_reads.clone());
+        Self { registry, site, kv_reads }
+    }
+
+    /// Whether a request for `path` is for this API.
+    pub fn serves(path: &str) -> bool {
+        path.starts_with(PREFIX)
+    }
+
+    /// Answers one request from the host at `caller`.
+    pub async fn handle(&self, caller: IpAddr, request: &Request<Bytes>) -> Response<Bytes> {
+        self.route(caller, request).await.unwrap_or_else(Reply::into_response)
+    }
+
+    async fn route(&self, caller: IpAddr, request: &Request<Bytes>) -> Result<Response<Bytes>> {
+        let path = request.uri().path().strip_prefix(PREFIX).unwrap_or_default();
+        let (route, action, subject) = table::find(path).ok_or_else(|| {
+            let message = format!("there is no route {PREFIX}{}", clip(path, 256));
+            Reply::text(StatusCode::NOT_FOUND, message)
+        })?;
+        let call = Call::new(&self.site, caller, request, route, subject)?;
+        match (request.method(), action) {
+            (&Method::GET, Action::Query(scope, read)) => self.query(&call, *scope, *read).await,
+            (&Method::GET, Action::Read(read)) => {
+                Ok(read(&call, &self.registry.catalog())?.into_response())
+            }
+            (&Method::PUT, Action::Write(plan, confirmation)) => {
+                self.write(&call, *plan).await?;
+                Ok(Reply::confirmation(confirmation).into_response())
+            }
+            (&Method::GET, Action::KeyValue) => {
+                self.count_kv_read(&call);
+                let nothing: Read = |_, _| Ok(Reply::text(StatusCode::NOT_FOUND, ""));
+                Box::pin(self.query(&call, Scope::Nothing, nothing)).await
+            }
+            (_, Action::KeyValue) => Err(Reply::left_out(table::NO_KEYS)),
+            (_, Action::LeftOut(sentence)) => Err(Reply::left_out(sentence)),
+            (_, Action::Unknown(sentence)) => Err(Reply::text(StatusCode::NOT_FOUND, *sentence)),
+            (_, Action::Write(..)) => Ok(reply::wrong_method("PUT")),
+            (_, Action::Read(_) | Action::Query(..)) => Ok(reply::wrong_method("GET")),
+        }
+    }
+
+    async fn query(&self, call: &Call<'_>, scope: Scope, read: Read) -> Result<Response<Bytes>> {
+        if call.index > 0 {
+            if call.selection.has_filter() {
+                // A bad filter is refused before the wait.
+                read(call, &self.registry.catalog())?;
+            }
+            Box::pin(blocking::wait(&self.registry, call, scope)).await?;
+        }
+        let catalog = self.registry.catalog();
+        Ok(read(call, &catalog)?.at_index(scope.index(call, &catalog)?))
+    }
+
+    async fn write(&self, call: &Call<'_>, plan: Write) -> Result<()> {
+        let commands = plan(call, &self.registry.catalog())?;
+        Ok(self.registry.write(Caller::Peer(call.caller), commands).await?)
+    }
+
+    /// Logs ever more rarely, since some clients poll.
+    fn count_kv_read(&self, call: &Call<'_>) {
+        let count = self.kv_reads.inc() + 1;
+        if count.is_power_of_two() {
+            let (caller, key) = (call.caller, clip(call.subject, 256));
+            tracing::warn!("{caller} read the key {key:?}, but {} (read {count})", table::NO_KEYS);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

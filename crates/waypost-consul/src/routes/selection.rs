@@ -1,0 +1,67 @@
+use serde::Serialize;
+use waypost_core::{Name, Selector};
+use waypost_registry::model::Node;
+use waypost_registry::{Entry, ServiceView};
+
+use super::reply::{Reply, Result};
+use crate::filter::Filter;
+
+/// The parameters that decide what a read answers.
+#[derive(Clone, PartialEq)]
+pub(super) struct Selection {
+    pub namespace: Name,
+    pub selector: Selector,
+    pub node_meta: Vec<(String, String)>,
+    pub filter: String,
+    pub pretty: bool,
+}
+
+impl Default for Selection {
+    fn default() -> Self {
+        let (selector, node_meta, filter, pretty) = Default::default();
+        Self { namespace: Name::DEFAULT, selector, node_meta, filter, pretty }
+    }
+}
+
+impl Selection {
+    pub fn has_filter(&self) -> bool {
+        !self.filter.trim().is_empty()
+    }
+
+    pub fn admits_node(&self, node: &Node) -> bool {
+        self.node_meta.iter().all(|(key, value)| node.spec.meta.get(key) == Some(value))
+    }
+
+    /// The instances with the wanted tags on the wanted nodes. Only some routes heed `passing`.
+    pub fn entries<'a>(&self, view: &'a ServiceView, heed_passing: bool) -> Vec<&'a Entry> {
+        let selector = self.selector.clone().all(!(heed_passing && self.selector.passing_only));
+        let is_wanted = |it: &&Entry| {
+            selector.admits(it.health, it.draining, &it.record.spec.tags)
+                && self.admits_node(&it.node)
+        };
+        view.entries().iter().filter(is_wanted).collect()
+    }
+
+    /// The filter, made ready for items of the shape `T`.
+    pub fn sieve<T: Serialize + Default>(&self) -> Result<impl Fn(&T) -> bool + use<T>> {
+        let json = |item: &T| serde_json::to_value(item).unwrap_or_default();
+        let filter = self.has_filter().then(|| Filter::new(&self.filter, &json(&T::default())));
+        let filter =
+            filter.transpose().map_err(|it| Reply::bad_request(format!("filter: {it}")))?;
+        Ok(move |item: &T| filter.as_ref().is_none_or(|filter| filter.admits(&json(item))))
+    }
+
+    /// Answers with the list of those `items` that pass the filter.
+    pub fn list<T: Serialize + Default>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<Reply> {
+        self.json(&items.into_iter().filter(self.sieve()?).collect::<Vec<_>>())
+    }
+
+    pub fn json(&self, value: &impl Serialize) -> Result<Reply> {
+        let encode = if self.pretty { serde_json::to_vec_pretty } else { serde_json::to_vec };
+        // A copy has no spare room, which matters since replies are kept.
+        Ok(Reply::json(encode(value).unwrap_or_default().as_slice().to_vec().into()))
+    }
+}

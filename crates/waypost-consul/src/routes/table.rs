@@ -1,0 +1,114 @@
+//! Which handler answers which path.
+
+use waypost_core::Health;
+use waypost_registry::{Catalog, Command};
+
+use self::Action::{KeyValue, LeftOut, Query, Unknown};
+use super::blocking::Scope;
+use super::call::Call;
+use super::reply::{Reply, Result};
+use super::{agent, catalog, cluster, health, local};
+
+pub(super) type Read = fn(&Call<'_>, &Catalog) -> Result<Reply>;
+pub(super) type Write = fn(&Call<'_>, &Catalog) -> Result<Vec<Command>>;
+
+pub(super) enum Action {
+    /// A `GET` that is answered at once.
+    Read(Read),
+    /// A `GET` that has an index, and can wait for it to move.
+    Query(Scope, Read),
+    /// A `PUT`, and the body that confirms it.
+    Write(Write, &'static str),
+    /// Reads find nothing, and writes are left out.
+    KeyValue,
+    /// 501, with this sentence.
+    LeftOut(&'static str),
+    /// 404, with this sentence.
+    Unknown(&'static str),
+}
+
+pub(super) const NO_KEYS: &str = "waypost has no key-value store";
+const NO_LOCKS: &str = "waypost has no sessions or locks";
+const NO_MESH: &str = "waypost has no service mesh (Connect)";
+const NO_ACLS: &str = "waypost has no ACL system of Consul's kind";
+const NO_GOSSIP: &str = "waypost has no agents, gossip or Raft to manage";
+const NO_RELOAD: &str = "waypost reloads its definition files on SIGHUP, and not over HTTP";
+const NOT_DISCOVERY: &str = "waypost serves only Consul's routes for service discovery";
+
+const fn put(plan: Write) -> Action {
+    Action::Write(plan, "")
+}
+
+/// The first match counts, and the busiest come first. A route that ends in a slash takes a name.
+const ROUTES: &[(&str, Action)] = &[
+    ("health/service/", Query(Scope::Service, health::service)),
+    ("agent/check/pass/", put(|call, it| agent::beat(call, it, Health::Passing))),
+    ("agent/check/update/", put(agent::update_check)),
+    ("catalog/register", Action::Write(catalog::register, "true")),
+    ("catalog/deregister", Action::Write(catalog::deregister, "true")),
+    ("catalog/service/", Query(Scope::Service, catalog::service)),
+    ("catalog/services", Query(Scope::Membership, catalog::services)),
+    ("catalog/nodes", Query(Scope::Nodes, catalog::nodes)),
+    ("catalog/node/", Query(Scope::Membership, catalog::node)),
+    ("catalog/node-services/", Query(Scope::Membership, catalog::node_services)),
+    ("catalog/datacenters", Action::Read(cluster::datacenters)),
+    ("health/checks/", Query(Scope::Service, health::service_checks)),
+    ("health/node/", Query(Scope::Everything, health::node)),
+    ("health/state/", Query(Scope::Everything, health::state)),
+    ("agent/check/warn/", put(|call, it| agent::beat(call, it, Health::Warning))),
+    ("agent/check/fail/", put(|call, it| agent::beat(call, it, Health::Critical))),
+    ("agent/check/register", put(agent::register_check)),
+    ("agent/check/deregister/", put(agent::deregister_check)),
+    ("agent/checks", Action::Read(local::checks)),
+    ("agent/service/register", put(agent::register)),
+    ("agent/service/deregister/", put(agent::deregister)),
+    ("agent/service/maintenance/", put(agent::service_maintenance)),
+    ("agent/service/", Action::Read(local::service)),
+    ("agent/services", Action::Read(local::services)),
+    ("agent/health/service/id/", Action::Read(local::health_by_id)),
+    ("agent/health/service/name/", Action::Read(local::health_by_name)),
+    ("agent/maintenance", put(agent::node_maintenance)),
+    ("agent/self", Action::Read(cluster::agent)),
+    ("agent/members", Action::Read(cluster::members)),
+    ("status/leader", Action::Read(cluster::leader)),
+    ("status/peers", Action::Read(cluster::peers)),
+    ("kv/", KeyValue),
+    ("txn", LeftOut(NO_KEYS)),
+    // Clients take this as the loss of their lock, which is the truth.
+    ("session/renew/", Unknown("there is no such session: waypost has no sessions or locks")),
+    ("session/", LeftOut(NO_LOCKS)),
+    ("acl/", LeftOut(NO_ACLS)),
+    ("agent/token/", LeftOut(NO_ACLS)),
+    ("agent/connect/", LeftOut(NO_MESH)),
+    ("catalog/connect/", LeftOut(NO_MESH)),
+    ("catalog/gateway-services/", LeftOut(NO_MESH)),
+    ("health/connect/", LeftOut(NO_MESH)),
+    ("health/ingress/", LeftOut(NO_MESH)),
+    ("connect/", LeftOut(NO_MESH)),
+    ("config", LeftOut(NO_MESH)),
+    ("config/", LeftOut(NO_MESH)),
+    ("discovery-chain/", LeftOut(NO_MESH)),
+    ("agent/reload", LeftOut(NO_RELOAD)),
+    ("agent/join/", LeftOut(NO_GOSSIP)),
+    ("agent/leave", LeftOut(NO_GOSSIP)),
+    ("agent/force-leave/", LeftOut(NO_GOSSIP)),
+    ("coordinate/", LeftOut(NO_GOSSIP)),
+    ("operator/", LeftOut(NO_GOSSIP)),
+    ("agent/host", LeftOut(NOT_DISCOVERY)),
+    ("agent/metrics", LeftOut(NOT_DISCOVERY)),
+    ("agent/monitor", LeftOut(NOT_DISCOVERY)),
+    ("event/", LeftOut(NOT_DISCOVERY)),
+    ("peering/", LeftOut(NOT_DISCOVERY)),
+    ("peerings", LeftOut(NOT_DISCOVERY)),
+    ("query", LeftOut(NOT_DISCOVERY)),
+    ("query/", LeftOut(NOT_DISCOVERY)),
+    ("snapshot", LeftOut(NOT_DISCOVERY)),
+];
+
+/// The route, what it does, and the rest of the path.
+pub(super) fn find(path: &str) -> Option<(&'static str, &'static Action, &str)> {
+    ROUTES.iter().find_map(|(route, action)| {
+        let subject = path.strip_prefix(route)?;
+        (subject.is_empty() || route.ends_with('/')).then_some((*route, action, subject))
+    })
+}

@@ -1,0 +1,208 @@
+//! The catalog in Consul's shapes. Each shape's `Default` is the sample that filters are held to.
+
+mod checks;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use waypost_core::{Address, Name};
+use waypost_registry::Entry;
+use waypost_registry::model::{self, Record};
+
+pub(crate) use self::checks::{Check, service_checks};
+use crate::Host;
+
+/// What this server is to Consul's clients.
+#[derive(Debug, Clone)]
+pub struct Site {
+    /// The one datacenter that it answers for.
+    pub datacenter: Name,
+    /// Its own host.
+    pub host: Host,
+    /// The port of its API.
+    pub port: u16,
+}
+
+type Map<'a> = Cow<'a, BTreeMap<String, String>>;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Node<'a> {
+    #[serde(rename = "ID")]
+    id: &'a str,
+    node: &'a str,
+    address: String,
+    datacenter: &'a str,
+    tagged_addresses: Map<'a>,
+    meta: Map<'a>,
+    #[serde(flatten)]
+    indexes: Indexes,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Service<'a> {
+    #[serde(rename = "ID")]
+    pub id: &'a str,
+    service: &'a str,
+    kind: &'a str,
+    tags: &'a [String],
+    address: String,
+    tagged_addresses: BTreeMap<&'a str, TaggedAddress<'a>>,
+    meta: Map<'a>,
+    port: u16,
+    weights: Weights,
+    enable_tag_override: bool,
+    namespace: &'a str,
+    datacenter: &'a str,
+    #[serde(flatten)]
+    indexes: Indexes,
+}
+
+#[derive(Default, Clone, Copy, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Indexes {
+    create_index: u64,
+    modify_index: u64,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct TaggedAddress<'a> {
+    address: &'a str,
+    port: u16,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Weights {
+    passing: u16,
+    warning: u16,
+}
+
+/// An instance as the health routes give it.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct HealthEntry<'a> {
+    node: Node<'a>,
+    service: Service<'a>,
+    checks: Vec<Check<'a>>,
+}
+
+impl Default for HealthEntry<'_> {
+    fn default() -> Self {
+        Self { node: Node::default(), service: Service::default(), checks: vec![Check::default()] }
+    }
+}
+
+/// An instance as the catalog routes give it.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct CatalogEntry<'a> {
+    #[serde(rename = "ID")]
+    id: &'a str,
+    node: &'a str,
+    address: String,
+    datacenter: &'a str,
+    tagged_addresses: Map<'a>,
+    node_meta: Map<'a>,
+    service_kind: &'a str,
+    #[serde(rename = "ServiceID")]
+    service_id: &'a str,
+    service_name: &'a str,
+    pub service_tags: &'a [String],
+    service_address: String,
+    service_tagged_addresses: BTreeMap<&'a str, TaggedAddress<'a>>,
+    service_weights: Weights,
+    service_meta: Map<'a>,
+    service_port: u16,
+    service_enable_tag_override: bool,
+    namespace: &'a str,
+    #[serde(flatten)]
+    indexes: Indexes,
+}
+
+impl Site {
+    pub(crate) fn node<'a>(&'a self, node: &'a model::Node) -> Node<'a> {
+        Node {
+            id: &node.spec.id,
+            node: &node.name,
+            address: text(node.spec.address.as_ref()),
+            datacenter: &self.datacenter,
+            tagged_addresses: Cow::Borrowed(&node.spec.tagged_addresses),
+            meta: Cow::Borrowed(&node.spec.meta),
+            indexes: Indexes { create_index: node.created, modify_index: node.modified },
+        }
+    }
+
+    pub(crate) fn service<'a>(&'a self, record: &'a Record) -> Service<'a> {
+        let spec = &record.spec;
+        let tagged = spec
+            .tagged_addresses
+            .iter()
+            .map(|(tag, it)| (tag.as_str(), TaggedAddress { address: &it.address, port: it.port }));
+        Service {
+            id: &record.key.id,
+            service: &spec.service,
+            kind: "",
+            tags: &spec.tags,
+            address: text(spec.address.as_ref()),
+            tagged_addresses: tagged.collect(),
+            meta: Cow::Borrowed(&spec.meta),
+            port: spec.port,
+            weights: Weights { passing: spec.weights.passing, warning: spec.weights.warning },
+            enable_tag_override: spec.tag_override,
+            namespace: &record.key.namespace,
+            datacenter: &self.datacenter,
+            indexes: Indexes { create_index: record.created, modify_index: record.modified },
+        }
+    }
+
+    pub(crate) fn health_entry<'a>(&'a self, entry: &'a Entry) -> HealthEntry<'a> {
+        let checks = self.node_checks(&entry.node).chain(service_checks(&entry.record)).collect();
+        HealthEntry { node: self.node_of(entry), service: self.service(&entry.record), checks }
+    }
+
+    pub(crate) fn catalog_entry<'a>(&'a self, entry: &'a Entry) -> CatalogEntry<'a> {
+        let (node, service) = (self.node_of(entry), self.service(&entry.record));
+        CatalogEntry {
+            id: node.id,
+            node: node.node,
+            address: node.address,
+            datacenter: node.datacenter,
+            tagged_addresses: node.tagged_addresses,
+            node_meta: node.meta,
+            service_kind: service.kind,
+            service_id: service.id,
+            service_name: service.service,
+            service_tags: service.tags,
+            service_address: service.address,
+            service_tagged_addresses: service.tagged_addresses,
+            service_weights: service.weights,
+            service_meta: service.meta,
+            service_port: service.port,
+            service_enable_tag_override: service.enable_tag_override,
+            namespace: service.namespace,
+            indexes: service.indexes,
+        }
+    }
+
+    /// Whether Consul would have an agent there, as opposed to an entry made by a third party.
+    pub(crate) fn is_member(&self, node: &model::Node) -> bool {
+        node.implicit || node.name == self.host.node
+    }
+
+    /// The node of native instances has no address, and some clients read only the node's.
+    fn node_of<'a>(&'a self, entry: &'a Entry) -> Node<'a> {
+        let mut node = self.node(&entry.node);
+        if node.address.is_empty() {
+            node.address = text(entry.address());
+        }
+        node
+    }
+}
+
+fn text(address: Option<&Address>) -> String {
+    address.map(Address::to_string).unwrap_or_default()
+}

@@ -1,0 +1,54 @@
+//! `--services`: keeps this server's node in step with a folder of definition files.
+
+use std::path::PathBuf;
+
+use tokio::signal::unix::Signal;
+use waypost_consul::{Definitions, Host};
+use waypost_core::Name;
+use waypost_registry::{Caller, Error, Registry};
+
+use crate::output::printable;
+
+pub struct Folder {
+    /// With `None` there are no definitions, so those of an earlier run are withdrawn.
+    pub path: Option<PathBuf>,
+    pub host: Host,
+    pub registry: Registry,
+}
+
+impl Folder {
+    /// A mistake stops the start. A full disk does not, since what is stored can still be served.
+    pub async fn load_first(&self) -> anyhow::Result<()> {
+        match self.load().await {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Storage(_))) => {
+                tracing::error!("this server's node and its definitions are as they were: {error}");
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub async fn reload_at(&self, mut hangups: Signal) {
+        while hangups.recv().await.is_some() {
+            match self.load().await {
+                Ok(count) => tracing::info!("reloaded the definitions of {count} services"),
+                Err(error) => {
+                    let error = printable(&error.to_string());
+                    tracing::error!("the reload failed, and changed nothing: {error}");
+                }
+            }
+        }
+    }
+
+    /// Applies all of the folder or none of it, and says how many services it defines.
+    async fn load(&self) -> anyhow::Result<usize> {
+        let (none, path) = (Definitions::new(self.host.clone(), Name::DEFAULT), self.path.clone());
+        let read = move || path.iter().try_fold(none, |all, path| all.read(path));
+        let definitions = tokio::task::spawn_blocking(read).await??;
+        definitions.notes().iter().for_each(|note| tracing::warn!("{}", printable(note)));
+        let count = definitions.service_count();
+        let commands = definitions.replace_in(&self.registry.catalog())?;
+        self.registry.write(Caller::Registry, commands).await?;
+        Ok(count)
+    }
+}
