@@ -55,7 +55,7 @@ def dns(subject: str) -> Figure:
         "consul": (servers.consul, fill),
         "waypost": (servers.waypost, fill_waypost),
     }
-    start, fill = registries[subject]
+    start, register_all = registries[subject]
     with start() as server:
-        fill(server.ports["http"])
+        register_all(server.ports["http"])
         return dns_cost(server)

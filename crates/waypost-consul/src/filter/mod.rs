@@ -3,8 +3,10 @@
 
 mod parse;
 
+use std::sync::LazyLock;
+
 use regex_lite::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The fields whose keys are the user's, and so may be absent.
 const MAPS: [&str; 5] =
@@ -46,7 +48,7 @@ impl Filter {
             Self::Any(parts) => parts.iter().any(|part| part.admits(item)),
             Self::All(parts) => parts.iter().all(|part| part.admits(item)),
             Self::Not(inner) => !inner.admits(item),
-            Self::Compare(comparison) => comparison.holds(item, &comparison.selector),
+            Self::Compare(comparison) => comparison.holds(item, &comparison.selector, false),
         }
     }
 
@@ -61,12 +63,12 @@ impl Filter {
 }
 
 impl Comparison {
-    fn holds(&self, value: &Value, path: &[String]) -> bool {
+    fn holds(&self, value: &Value, path: &[String], is_in_map: bool) -> bool {
         match (value, path) {
             (_, []) => self.test.on(value).unwrap_or(false) != self.is_negated,
-            (Value::Array(items), _) => items.iter().any(|item| self.holds(item, path)),
-            (_, [key, rest @ ..]) => match value.get(key) {
-                Some(inner) => self.holds(inner, rest),
+            (Value::Array(items), _) => items.iter().any(|item| self.holds(item, path, false)),
+            (_, [key, rest @ ..]) => match field(value, key, is_in_map) {
+                Some(inner) => self.holds(inner, rest, MAPS.contains(&key.as_str())),
                 None => matches!(self.test, Test::IsEmpty) != self.is_negated,
             },
         }
@@ -79,7 +81,7 @@ impl Comparison {
                 return Ok(());
             }
             let holder = value.get(0).unwrap_or(value);
-            value = holder.get(key).ok_or_else(|| {
+            value = field(holder, key, false).ok_or_else(|| {
                 let keys = holder.as_object().into_iter().flat_map(|fields| fields.keys());
                 let keys: Vec<_> = keys.map(String::as_str).collect();
                 format!(
@@ -119,6 +121,14 @@ impl Test {
             _ => return None,
         })
     }
+}
+
+/// Answers leave out some fields while they have their usual value, which filters still see.
+fn field<'a>(holder: &'a Value, key: &str, is_map: bool) -> Option<&'a Value> {
+    static USUAL: LazyLock<Value> = LazyLock::new(
+        || json!({"Kind": "", "Namespace": "default", "Partition": "default", "PeerName": "", "TaggedAddresses": {}}),
+    );
+    holder.get(key).or_else(|| USUAL.get(key).filter(|_| holder.is_object() && !is_map))
 }
 
 /// The words that Go reads as true or false.

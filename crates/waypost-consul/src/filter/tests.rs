@@ -1,8 +1,6 @@
-use proptest::prelude::*;
-use serde_json::json;
-
 use super::*;
 use crate::fuzz;
+use proptest::prelude::*;
 
 fn item() -> Value {
     json!({
@@ -32,6 +30,8 @@ const TRUE: &[&str] = &[
     "env in Meta",
     r#"Meta["a.b"] is empty"#,
     "Meta.absent != x",
+    "Namespace == default",
+    "Meta.Namespace != default",
     "Meta.absent is empty",
     "Checks.Status == warning",
     "Checks.Status != warning",

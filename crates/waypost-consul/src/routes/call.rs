@@ -24,7 +24,7 @@ pub(super) struct Call<'a> {
     pub site: &'a Site,
     pub caller: IpAddr,
     pub request: &'a Request<Bytes>,
-    route: &'static str,
+    pub route: &'static str,
     /// The part of the path after the route, still percent-encoded.
     pub subject: &'a str,
     pub selection: Selection,

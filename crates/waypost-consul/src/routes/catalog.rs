@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::json;
 use waypost_registry::model::{Node, Record};
-use waypost_registry::{Catalog, Command};
+use waypost_registry::{Catalog, Command, ServiceView};
 
 use super::call::Call;
 use super::reply::{Reply, Result};
@@ -47,12 +47,9 @@ pub(super) fn services(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     })
 }
 
-pub(super) fn service(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
-    let view = catalog.view(&call.service_key()?);
-    call.shared(view.memo(), || {
-        let entries = call.selection.entries(&view, false);
-        call.selection.list(entries.into_iter().map(|entry| call.site.catalog_entry(entry)))
-    })
+pub(super) fn service(call: &Call<'_>, view: &ServiceView) -> Result<Reply> {
+    let entries = call.selection.entries(view, false);
+    call.selection.list(entries.into_iter().map(|entry| call.site.catalog_entry(entry)))
 }
 
 pub(super) fn nodes(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {

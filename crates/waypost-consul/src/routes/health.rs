@@ -1,27 +1,21 @@
 //! `/v1/health/`.
 
-use waypost_registry::Catalog;
 use waypost_registry::model::Node;
+use waypost_registry::{Catalog, ServiceView};
 
 use super::call::Call;
 use super::catalog::records_on;
 use super::reply::{Reply, Result};
 use crate::wire::{self, Check};
 
-pub(super) fn service(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
-    let view = catalog.view(&call.service_key()?);
-    call.shared(view.memo(), || {
-        let entries = call.selection.entries(&view, true);
-        call.selection.list(entries.into_iter().map(|entry| call.site.health_entry(entry)))
-    })
+pub(super) fn service(call: &Call<'_>, view: &ServiceView) -> Result<Reply> {
+    let entries = call.selection.entries(view, true);
+    call.selection.list(entries.into_iter().map(|entry| call.site.health_entry(entry)))
 }
 
-pub(super) fn service_checks(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
-    let view = catalog.view(&call.service_key()?);
-    call.shared(view.memo(), || {
-        let entries = call.selection.entries(&view, false);
-        call.selection.list(entries.into_iter().flat_map(|it| wire::service_checks(&it.record)))
-    })
+pub(super) fn service_checks(call: &Call<'_>, view: &ServiceView) -> Result<Reply> {
+    let entries = call.selection.entries(view, false);
+    call.selection.list(entries.into_iter().flat_map(|it| wire::service_checks(&it.record)))
 }
 
 pub(super) fn node(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {

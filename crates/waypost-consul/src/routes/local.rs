@@ -14,13 +14,13 @@ use super::reply::{Reply, Result};
 use crate::wire::{Check, Service, service_checks};
 
 pub(super) fn services(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
-    let services = own_records(call, catalog).map(|record| call.site.service(record));
+    let services = own_records(call, catalog).map(|record| call.site.agent_service(record));
     let by_id = services.filter(call.selection.sieve()?).map(|service| (service.id, service));
     call.selection.json(&by_id.collect::<BTreeMap<_, _>>())
 }
 
 pub(super) fn service(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
-    call.selection.json(&call.site.service(own_record(call, catalog)?))
+    call.selection.json(&call.site.agent_service(own_record(call, catalog)?))
 }
 
 pub(super) fn checks(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
@@ -61,7 +61,7 @@ impl<'a> Verdict<'a> {
         let health = checks.iter().map(|check| check.status).max().unwrap_or_default();
         let is_drained = checks.iter().any(Check::is_maintenance);
         let aggregated_status = if is_drained { "maintenance" } else { health.as_str() };
-        Self { health, aggregated_status, service: call.site.service(record), checks }
+        Self { health, aggregated_status, service: call.site.agent_service(record), checks }
     }
 }
 

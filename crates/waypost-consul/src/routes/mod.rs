@@ -26,10 +26,12 @@ use waypost_registry::{Caller, Registry};
 use self::blocking::Scope;
 use self::call::Call;
 use self::reply::{Reply, Result};
-use self::table::{Action, Read, Write};
+use self::table::{Action, Read, ReadService, Write};
 use crate::Site;
 
 const PREFIX: &str = "/v1/";
+
+type Answer = Result<Response<Bytes>>;
 
 /// Consul's HTTP API.
 pub struct Consul {
@@ -57,7 +59,7 @@ impl Consul {
         self.route(caller, request).await.unwrap_or_else(Reply::into_response)
     }
 
-    async fn route(&self, caller: IpAddr, request: &Request<Bytes>) -> Result<Response<Bytes>> {
+    async fn route(&self, caller: IpAddr, request: &Request<Bytes>) -> Answer {
         let path = request.uri().path().strip_prefix(PREFIX).unwrap_or_default();
         let (route, action, subject) = table::find(path).ok_or_else(|| {
             let message = format!("there is no route {PREFIX}{}", clip(path, 256));
@@ -65,7 +67,12 @@ impl Consul {
         })?;
         let call = Call::new(&self.site, caller, request, route, subject)?;
         match (request.method(), action) {
-            (&Method::GET, Action::Query(scope, read)) => self.query(&call, *scope, *read).await,
+            (&Method::GET, Action::Lookup(read)) => {
+                self.block(&call, Scope::Service, || self.look_up(&call, *read)).await
+            }
+            (&Method::GET, Action::Query(scope, read)) => {
+                self.block(&call, *scope, || self.query(&call, *scope, *read)).await
+            }
             (&Method::GET, Action::Read(read)) => {
                 Ok(read(&call, &self.registry.catalog())?.into_response())
             }
@@ -76,24 +83,38 @@ impl Consul {
             (&Method::GET, Action::KeyValue) => {
                 self.count_kv_read(&call);
                 let nothing: Read = |_, _| Ok(Reply::text(StatusCode::NOT_FOUND, ""));
-                Box::pin(self.query(&call, Scope::Nothing, nothing)).await
+                self.block(&call, Scope::Nothing, || self.query(&call, Scope::Nothing, nothing))
+                    .await
             }
             (_, Action::KeyValue) => Err(Reply::left_out(table::NO_KEYS)),
             (_, Action::LeftOut(sentence)) => Err(Reply::left_out(sentence)),
             (_, Action::Unknown(sentence)) => Err(Reply::text(StatusCode::NOT_FOUND, *sentence)),
             (_, Action::Write(..)) => Ok(reply::wrong_method("PUT")),
-            (_, Action::Read(_) | Action::Query(..)) => Ok(reply::wrong_method("GET")),
+            (_, Action::Read(_) | Action::Query(..) | Action::Lookup(_)) => {
+                Ok(reply::wrong_method("GET"))
+            }
         }
     }
 
-    async fn query(&self, call: &Call<'_>, scope: Scope, read: Read) -> Result<Response<Bytes>> {
+    /// Answers, after waiting for a change if the call asks for that.
+    async fn block(&self, call: &Call<'_>, scope: Scope, answer: impl Fn() -> Answer) -> Answer {
         if call.index > 0 {
             if call.selection.has_filter() {
                 // A bad filter is refused before the wait.
-                read(call, &self.registry.catalog())?;
+                answer()?;
             }
             Box::pin(blocking::wait(&self.registry, call, scope)).await?;
         }
+        answer()
+    }
+
+    fn look_up(&self, call: &Call<'_>, read: ReadService) -> Answer {
+        let view = self.registry.catalog().view(&call.service_key()?);
+        let make = || Ok(read(call, &view)?.at_index(view.index()));
+        view.memo().variant(&(call.route, call.selection.clone()), make)
+    }
+
+    fn query(&self, call: &Call<'_>, scope: Scope, read: Read) -> Answer {
         let catalog = self.registry.catalog();
         Ok(read(call, &catalog)?.at_index(scope.index(call, &catalog)?))
     }

@@ -1,15 +1,16 @@
 //! Which handler answers which path.
 
 use waypost_core::Health;
-use waypost_registry::{Catalog, Command};
+use waypost_registry::{Catalog, Command, ServiceView};
 
-use self::Action::{KeyValue, LeftOut, Query, Unknown};
+use self::Action::{KeyValue, LeftOut, Lookup, Query, Unknown};
 use super::blocking::Scope;
 use super::call::Call;
 use super::reply::{Reply, Result};
 use super::{agent, catalog, cluster, health, local};
 
 pub(super) type Read = fn(&Call<'_>, &Catalog) -> Result<Reply>;
+pub(super) type ReadService = fn(&Call<'_>, &ServiceView) -> Result<Reply>;
 pub(super) type Write = fn(&Call<'_>, &Catalog) -> Result<Vec<Command>>;
 
 pub(super) enum Action {
@@ -17,6 +18,8 @@ pub(super) enum Action {
     Read(Read),
     /// A `GET` that has an index, and can wait for it to move.
     Query(Scope, Read),
+    /// The same for the service in the path, whose whole response is shared among callers.
+    Lookup(ReadService),
     /// A `PUT`, and the body that confirms it.
     Write(Write, &'static str),
     /// Reads find nothing, and writes are left out.
@@ -41,18 +44,18 @@ const fn put(plan: Write) -> Action {
 
 /// The first match counts, and the busiest come first. A route that ends in a slash takes a name.
 const ROUTES: &[(&str, Action)] = &[
-    ("health/service/", Query(Scope::Service, health::service)),
+    ("health/service/", Lookup(health::service)),
     ("agent/check/pass/", put(|call, it| agent::beat(call, it, Health::Passing))),
     ("agent/check/update/", put(agent::update_check)),
     ("catalog/register", Action::Write(catalog::register, "true")),
     ("catalog/deregister", Action::Write(catalog::deregister, "true")),
-    ("catalog/service/", Query(Scope::Service, catalog::service)),
+    ("catalog/service/", Lookup(catalog::service)),
     ("catalog/services", Query(Scope::Membership, catalog::services)),
     ("catalog/nodes", Query(Scope::Nodes, catalog::nodes)),
     ("catalog/node/", Query(Scope::Membership, catalog::node)),
     ("catalog/node-services/", Query(Scope::Membership, catalog::node_services)),
     ("catalog/datacenters", Action::Read(cluster::datacenters)),
-    ("health/checks/", Query(Scope::Service, health::service_checks)),
+    ("health/checks/", Lookup(health::service_checks)),
     ("health/node/", Query(Scope::Everything, health::node)),
     ("health/state/", Query(Scope::Everything, health::state)),
     ("agent/check/warn/", put(|call, it| agent::beat(call, it, Health::Warning))),

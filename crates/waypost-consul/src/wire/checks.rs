@@ -8,7 +8,7 @@ use waypost_core::Health;
 use waypost_registry::Entry;
 use waypost_registry::model::{self, CheckKind, Record, Target};
 
-use super::{Indexes, Site};
+use super::{Indexes, Site, unless_default};
 
 #[derive(Default, Clone, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -26,7 +26,8 @@ pub(crate) struct Check<'a> {
     service_tags: &'a [String],
     #[serde(rename = "Type")]
     kind: &'a str,
-    namespace: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
     definition: Definition,
     #[serde(flatten)]
     indexes: Indexes,
@@ -83,7 +84,7 @@ impl Site {
         node: &'a model::Node,
     ) -> impl Iterator<Item = Check<'a>> + use<'a> {
         let indexes = Indexes { create_index: node.created, modify_index: node.modified };
-        let base = Check { node: &node.name, namespace: "default", indexes, ..Check::default() };
+        let base = Check { node: &node.name, indexes, ..Check::default() };
         let has_own = node.checks.iter().any(|check| check.id.as_str() == AGENT_CHECK);
         let agent = (self.is_member(node) && !has_own)
             .then(|| base.named(AGENT_CHECK, "Serf Health Status", "", Health::Passing));
@@ -100,7 +101,7 @@ pub(crate) fn service_checks(record: &Record) -> impl Iterator<Item = Check<'_>>
         service_id: &key.id,
         service_name: &spec.service,
         service_tags: &spec.tags,
-        namespace: &key.namespace,
+        namespace: unless_default(&key.namespace),
         indexes: Indexes { create_index: record.created, modify_index: record.modified },
         ..Check::default()
     };

@@ -46,16 +46,18 @@ pub(crate) struct Service<'a> {
     #[serde(rename = "ID")]
     pub id: &'a str,
     service: &'a str,
-    kind: &'a str,
     tags: &'a [String],
     address: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     tagged_addresses: BTreeMap<&'a str, TaggedAddress<'a>>,
     meta: Map<'a>,
     port: u16,
     weights: Weights,
     enable_tag_override: bool,
-    namespace: &'a str,
-    datacenter: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    datacenter: Option<&'a str>,
     #[serde(flatten)]
     indexes: Indexes,
 }
@@ -118,7 +120,8 @@ pub(crate) struct CatalogEntry<'a> {
     service_meta: Map<'a>,
     service_port: u16,
     service_enable_tag_override: bool,
-    namespace: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
     #[serde(flatten)]
     indexes: Indexes,
 }
@@ -145,7 +148,6 @@ impl Site {
         Service {
             id: &record.key.id,
             service: &spec.service,
-            kind: "",
             tags: &spec.tags,
             address: text(spec.address.as_ref()),
             tagged_addresses: tagged.collect(),
@@ -153,10 +155,15 @@ impl Site {
             port: spec.port,
             weights: Weights { passing: spec.weights.passing, warning: spec.weights.warning },
             enable_tag_override: spec.tag_override,
-            namespace: &record.key.namespace,
-            datacenter: &self.datacenter,
+            namespace: unless_default(&record.key.namespace),
+            datacenter: None,
             indexes: Indexes { create_index: record.created, modify_index: record.modified },
         }
+    }
+
+    /// Only the agent says which datacenter a service is in.
+    pub(crate) fn agent_service<'a>(&'a self, record: &'a Record) -> Service<'a> {
+        Service { datacenter: Some(&self.datacenter), ..self.service(record) }
     }
 
     pub(crate) fn health_entry<'a>(&'a self, entry: &'a Entry) -> HealthEntry<'a> {
@@ -173,7 +180,7 @@ impl Site {
             datacenter: node.datacenter,
             tagged_addresses: node.tagged_addresses,
             node_meta: node.meta,
-            service_kind: service.kind,
+            service_kind: "",
             service_id: service.id,
             service_name: service.service,
             service_tags: service.tags,
@@ -201,6 +208,11 @@ impl Site {
         }
         node
     }
+}
+
+/// Those who use no namespaces get what Consul's free edition gives.
+fn unless_default(namespace: &Name) -> Option<&str> {
+    (*namespace != Name::DEFAULT).then_some(namespace)
 }
 
 fn text(address: Option<&Address>) -> String {
