@@ -11,13 +11,25 @@ use crate::Error;
 /// The stream need not recover. After an error or its end, a new one is asked for, with backoff.
 pub type Updates = BoxStream<'static, Result<Vec<Instance>, Error>>;
 
+/// What an [`Instancer`](crate::Instancer) asks a back end to follow.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Query {
+    /// The service's name.
+    pub service: String,
+    /// Which of its instances are wanted.
+    pub selector: Selector,
+    /// The named port that is to stand as each instance's main one.
+    pub port: Option<String>,
+}
+
 /// A registry. Implement it, and pass it to [`Discovery::new`](crate::Discovery::new), to add one.
 pub trait Backend: Send + Sync + 'static {
-    /// Starts following `service`. No I/O is done until the stream is polled.
+    /// Starts following a service. No I/O is done until the stream is polled.
     ///
-    /// The sets may hold more than `selector` wants. An error here means that this service or
-    /// selector can never be followed.
-    fn watch(&self, service: &str, selector: &Selector) -> Result<Updates, Error>;
+    /// The caller applies the selector and the port to what the sets say of each instance. If they
+    /// cannot say enough for that, this must fail with [`Unsupported`](crate::ErrorKind::Unsupported).
+    fn watch(&self, query: &Query) -> Result<Updates, Error>;
 
     /// Prepares to keep an instance registered, doing no I/O.
     ///

@@ -6,6 +6,9 @@ const FIRST: Duration = Duration::from_millis(10);
 /// Short enough that a client returns well within the TTL that a restarted registry grants.
 const LONGEST: Duration = Duration::from_secs(3);
 
+/// Stands in for any longer time that a caller gives, which the clock might not hold.
+pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
 /// Pauses between attempts, which double until one attempt has lasted.
 pub(crate) struct Backoff {
     next: Duration,

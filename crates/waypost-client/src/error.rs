@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The registry has not answered yet, so nothing is known of the service.
     NotReady,
+    /// The registry has answered, and the service has no instance that can take calls.
+    NoEndpoints,
 }
 
 impl Error {

@@ -1,18 +1,70 @@
-//! Client-side service discovery.
+//! Client-side service discovery: register an instance, follow a service, and call it by name.
+//!
+//! ```no_run
+//! # #[cfg(feature = "http")]
+//! # async fn example() -> Result<(), waypost_client::BoxError> {
+//! use waypost_client::http::Client;
+//! use waypost_client::{Discovery, Registration};
+//!
+//! // `WAYPOST_URL` names the registry: waypost://, consul://, etcd://, kubernetes:// and so on.
+//! let discovery = Discovery::from_env()?;
+//! let registrar = discovery.register(Registration::new("billing", 3000))?;
+//!
+//! let client = Client::new(discovery);
+//! let orders = client.get("http://orders/recent").await?.into_body().text().await?;
+//!
+//! registrar.deregister().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # The roles
+//!
+//! ```text
+//! Discovery ─┬─▶ Registrar
+//!            └─▶ Instancer ─┬─▶ Endpointer ─▶ Balancer ─▶ Retry
+//!                 Factory ──┘
+//! ```
+//!
+//! | Role | Job |
+//! |---|---|
+//! | [`Discovery`] | A registry of any kind; [`backends`] lists them |
+//! | [`Registrar`] | Keeps one instance registered |
+//! | [`Instancer`] | Follows one service |
+//! | [`Factory`] | Makes an endpoint, which is a tower `Service`, from an instance |
+//! | [`Endpointer`] | Keeps one endpoint for each instance |
+//! | [`Balancer`] | Picks an endpoint, and passes over those that fail |
+//! | [`Retry`] | Tries a failed call on another instance |
+//!
+//! The modules `http` and `grpc`, behind features of those names, put them all together.
 
 mod backend;
 pub mod backends;
 mod backoff;
+mod balance;
 mod discovery;
+mod endpoint;
 mod error;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+#[cfg(feature = "http")]
+pub mod http;
 mod instancer;
 mod registrar;
+mod retry;
+#[cfg(feature = "_transport")]
+mod transport;
 
-pub use backend::{Backend, Presence, Updates};
+pub use backend::{Backend, Presence, Query, Updates};
+pub use balance::{Balancer, Ejection, Outcome, Pick, Strategy};
 pub use discovery::Discovery;
+pub use endpoint::{Changes, Endpointer, Factory, InstanceKey};
 pub use error::{BoxError, Error, ErrorKind};
 pub use instancer::{Event, Instancer, InstancerBuilder, Instances, Subscription};
 pub use registrar::{Registrar, Status};
+pub use retry::{Attempt, CallError, Reason, Retry, RetryPolicy, Verdict};
+#[cfg(feature = "_transport")]
+pub use transport::{Body, CallOptions};
 pub use waypost_core::{
     Address, Check, CheckStatus, Health, Instance, InvalidAddress, Registration, Selector,
 };

@@ -33,6 +33,10 @@ pub struct Instance {
     pub meta: BTreeMap<String, String>,
     /// Its share of traffic at its present health, relative to the others.
     pub weight: u16,
+    /// Instances with a higher number get traffic only in place of those with a lower one. Only
+    /// DNS SRV records set it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub priority: u16,
     /// The worst of its checks and its node's.
     pub health: Health,
     /// Whether it has been taken out of answers on purpose.
@@ -60,6 +64,7 @@ impl Instance {
             tags: Vec::new(),
             meta: BTreeMap::new(),
             weight: 1,
+            priority: 0,
             health: Health::Passing,
             draining: false,
             ttl: None,
@@ -76,6 +81,10 @@ impl Instance {
     pub fn is_fit(&self) -> bool {
         self.health != Health::Critical && !self.draining
     }
+}
+
+fn is_zero(number: &u16) -> bool {
+    *number == 0
 }
 
 /// The latest result of one check.

@@ -49,7 +49,7 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     eprintln!("error: {}", printable(&message));
     if code == 4 && client.is_some_and(|it| std::error::Error::source(it).is_some()) {
         eprintln!(
-            "Is the server running? Start one with `waypost serve`, or set --url or WAYPOST_URL."
+            "Is the server running? Start one with `waypost serve`, or check the URL in --url, WAYPOST_URL or --from."
         );
     }
     ExitCode::from(code)

@@ -2,6 +2,7 @@
 //! `scheme[+tls]://[user:password@]host[:port][,host[:port]…][/path][?option=value…]`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use waypost_core::Address;
@@ -16,6 +17,14 @@ pub(crate) struct Locator {
     hosts: Vec<(Address, Option<u16>)>,
     path: String,
     options: BTreeMap<String, String>,
+}
+
+/// The contents of PEM files.
+pub(crate) struct Tls {
+    /// The only authorities to trust, in place of the system's.
+    pub authority: Option<Vec<u8>>,
+    /// The client's certificate and key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Locator {
@@ -46,14 +55,23 @@ impl Locator {
         let host = |text: &str| match (Address::split_port(text), text.parse()) {
             (Some((address, port)), _) => Ok((address, Some(port))),
             (None, Ok(address)) => Ok((address, implied_port)),
+            // What looks like a host is then the start of a password.
+            (None, Err(_)) if url.contains('@') => Err(Error::invalid(
+                "the URL's host is not valid; percent-encode any / or ? in a password",
+            )),
             (None, Err(_)) => {
                 Err(Error::invalid(format!("{text:?} in the URL is not HOST or HOST:PORT")))
             }
         };
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let credentials = user.map(|user| user.split_once(':').unwrap_or((user, "")));
-        let options = query.split('&').filter(|pair| !pair.is_empty());
-        let options = options.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let mut options = BTreeMap::new();
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if options.insert(decode(name), decode(value)).is_some() {
+                return Err(Error::invalid(format!("the URL has the option {name:?} twice")));
+            }
+        }
         Ok(Self {
             scheme: scheme.to_owned(),
             tls,
@@ -61,7 +79,7 @@ impl Locator {
             hosts: (hosts.split(',').map(str::trim).filter(|it| !it.is_empty()).map(host))
                 .collect::<Result<_, _>>()?,
             path: decode(path.trim_end_matches('/')),
-            options: options.map(|(name, value)| (decode(name), decode(value))).collect(),
+            options,
         })
     }
 
@@ -78,8 +96,27 @@ impl Locator {
         self.take_hosts(default_port)
     }
 
-    pub fn take_tls(&mut self) -> bool {
-        std::mem::take(&mut self.tls)
+    /// How to speak TLS, if the scheme asks for it.
+    pub fn take_tls(&mut self) -> Result<Option<Tls>, Error> {
+        if !std::mem::take(&mut self.tls) {
+            return Ok(None);
+        }
+        let mut read = |option| {
+            let Some(path) = self.take_option(option) else { return Ok(None) };
+            let unreadable =
+                |it| Error::invalid(format!("cannot read {option}={path}")).caused_by(it);
+            std::fs::read(&path).map(Some).map_err(unreadable)
+        };
+        match (read("ca")?, read("cert")?, read("key")?) {
+            (_, Some(_), None) | (_, None, Some(_)) => {
+                Err(Error::invalid("cert and key go together"))
+            }
+            (authority, cert, key) => Ok(Some(Tls { authority, identity: cert.zip(key) })),
+        }
+    }
+
+    pub fn take_credentials(&mut self) -> Option<(String, String)> {
+        self.credentials.take()
     }
 
     /// The path, with its first slash and without its last. It may be empty.
@@ -89,6 +126,21 @@ impl Locator {
 
     pub fn take_option(&mut self, name: &str) -> Option<String> {
         self.options.remove(name)
+    }
+
+    /// The options whose names start with `prefix`, without it.
+    pub fn take_options_under(&mut self, prefix: &str) -> Vec<(String, String)> {
+        let taken = self.options.extract_if(.., |name, _| name.starts_with(prefix));
+        taken.map(|(name, value)| (name[prefix.len()..].to_owned(), value)).collect()
+    }
+
+    pub fn take_duration(&mut self, name: &str, default: Duration) -> Result<Duration, Error> {
+        let Some(text) = self.take_option(name) else { return Ok(default) };
+        let allowed = Duration::from_millis(10)..=Duration::from_secs(3600);
+        let duration = humantime::parse_duration(&text).ok().filter(|it| allowed.contains(it));
+        duration.ok_or_else(|| {
+            Error::invalid(format!("{name}={text} in the URL must be from 10ms to 1h"))
+        })
     }
 
     /// Refuses whatever was not taken, since it would be ignored.

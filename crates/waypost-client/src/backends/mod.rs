@@ -1,20 +1,116 @@
-//! The registries that come built in.
+//! The registries that come built in, and the URLs that name them.
+//!
+//! | Feature | URL | Registers | Filters by tag |
+//! |---|---|---|---|
+//! | `waypost` | `waypost://HOST[:8500]` | Yes | Yes |
+//! | `consul` | `consul://HOST[:8500]` | Yes | Yes |
+//! | `etcd` | `etcd://[USER:PASSWORD@]HOST[:2379][/services]` | Yes | No |
+//! | `zookeeper` | `zookeeper://[USER:PASSWORD@]HOST[:2181][/services]` | Yes | No |
+//! | `kubernetes` | `kubernetes://` | The platform does | No |
+//! | `dns` | `dns://[IP[:53]][/SUFFIX]` | The platform does | No |
+//! | `fixed` | `static://HOST:PORT`, or `static://?SERVICE=HOST:PORT` | No | No |
+//!
+//! Several hosts, with commas between, stand in for one another. Options follow a `?`, and one that
+//! a back end does not know is an error.
+//!
+//! | Back end | Option | Default |
+//! |---|---|---|
+//! | waypost | `namespace` | `default` |
+//! | Consul | `token` | `CONSUL_HTTP_TOKEN` |
+//! | | `dc`, `namespace` | The agent's |
+//! | | `wait`: how long a blocking query lasts | `30s` |
+//! | etcd | `timeout`: for a dial or a request, and between probes of a quiet watch | `3s` |
+//! | etcd, ZooKeeper | `scheme`: registers `SCHEME://HOST:PORT` in place of `HOST:PORT` | |
+//! | ZooKeeper | `timeout`: of the session that watches share | `10s` |
+//! | Kubernetes | `kubeconfig`, `context`, `namespace` | As kubectl, or else the pod's own |
+//! | | `wait`: how long a watch lasts | `60s` |
+//! | DNS | `port`, `port.SERVICE`: asks for A and AAAA, and adds this port | Asks for SRV |
+//! | | `search`: domains, with commas between | The system's |
+//! | | `min`, `max`: the bounds on the time between look-ups | `1s`, `30s` |
+//!
+//! `waypost+tls://`, `consul+tls://` and `etcd+tls://` speak TLS. They take the paths of PEM files as
+//! `ca`, in place of the system's roots, and as `cert` and `key`.
 
+// Each back end uses only some of what they share.
+#![cfg_attr(
+    not(all(
+        feature = "consul",
+        feature = "dns",
+        feature = "etcd",
+        feature = "kubernetes",
+        feature = "waypost",
+        feature = "zookeeper",
+    )),
+    allow(dead_code)
+)]
+
+#[cfg(feature = "consul")]
+mod consul;
+#[cfg(feature = "dns")]
+mod dns;
+#[cfg(feature = "etcd")]
+mod etcd;
+#[cfg(feature = "fixed")]
+pub mod fixed;
+mod go_kit;
 mod heartbeat;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+mod lines;
 mod locator;
 mod own_address;
+#[cfg(feature = "_rest")]
 mod servers;
+mod source;
 #[cfg(feature = "waypost")]
 pub mod waypost;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use self::locator::Locator;
-use crate::{Discovery, Error};
+use crate::{Discovery, Error, ErrorKind};
+
+/// Each scheme, and the feature that it needs.
+const SCHEMES: [(&str, &str); 7] = [
+    ("waypost", "waypost"),
+    ("consul", "consul"),
+    ("etcd", "etcd"),
+    ("zookeeper", "zookeeper"),
+    ("kubernetes", "kubernetes"),
+    ("dns", "dns"),
+    ("static", "fixed"),
+];
 
 pub(crate) fn open(url: &str) -> Result<Discovery, Error> {
     let locator = Locator::parse(url)?;
     match locator.scheme.as_str() {
         #[cfg(feature = "waypost")]
         "waypost" => waypost::Waypost::at(locator).map(Discovery::new),
-        other => Err(Error::invalid(format!("there is no back end called {other:?}"))),
+        #[cfg(feature = "consul")]
+        "consul" => consul::Consul::at(locator).map(Discovery::new),
+        #[cfg(feature = "etcd")]
+        "etcd" => etcd::Etcd::at(locator).map(Discovery::new),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" => zookeeper::ZooKeeper::at(locator).map(Discovery::new),
+        #[cfg(feature = "kubernetes")]
+        "kubernetes" => kubernetes::Kubernetes::at(locator).map(Discovery::new),
+        #[cfg(feature = "dns")]
+        "dns" => dns::Dns::at(locator).map(Discovery::new),
+        #[cfg(feature = "fixed")]
+        "static" => fixed::Static::at(locator).map(Discovery::new),
+        other => Err(missing(other)),
+    }
+}
+
+fn missing(scheme: &str) -> Error {
+    match SCHEMES.iter().find(|(known, _)| *known == scheme) {
+        Some((_, feature)) => Error::new(
+            ErrorKind::Unsupported,
+            format!("{scheme}:// needs the feature {feature:?} of waypost-client"),
+        ),
+        None => {
+            let known = SCHEMES.map(|(known, _)| known).join(", ");
+            Error::invalid(format!("there is no back end called {scheme:?}; there are {known}"))
+        }
     }
 }

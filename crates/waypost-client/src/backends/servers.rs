@@ -4,19 +4,20 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use reqwest::{
+    Certificate, Client, ClientBuilder, Identity, Method, RequestBuilder, Response, StatusCode,
+};
 use tokio::time::timeout;
 use waypost_core::Address;
 
 use super::Locator;
-use crate::{Error, ErrorKind};
+use super::lines::check_size;
+use super::locator::Tls;
+use crate::{BoxError, Error, ErrorKind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one server gets to start its answer, unless the request says otherwise.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-/// The most that one answer or event may hold.
-pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;
-
 pub(crate) struct Servers {
     pub addresses: Vec<(Address, u16)>,
     bases: Vec<String>,
@@ -31,10 +32,11 @@ impl Servers {
         // A proxy named in the environment is for the internet, and would hold back streams.
         let builder = Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
         let builder = builder.redirect(reqwest::redirect::Policy::none());
-        let (scheme, builder) = match locator.take_tls() {
-            true => ("https", builder),
+        let unusable = |error| Error::invalid("cannot set up TLS").caused_by(error);
+        let (scheme, builder) = match locator.take_tls()? {
+            Some(tls) => ("https", secure(builder, tls).map_err(unusable)?),
             // Plain HTTP must work in a container that has no trusted roots.
-            false => ("http", builder.tls_certs_only([])),
+            None => ("http", builder.tls_certs_only([])),
         };
         let base =
             |(host, port): &(Address, u16)| format!("{scheme}://{}{path}", host.with_port(*port));
@@ -42,9 +44,7 @@ impl Servers {
             bases: addresses.iter().map(base).collect(),
             addresses,
             preferred: AtomicUsize::new(0),
-            client: builder
-                .build()
-                .map_err(|it| Error::invalid("cannot set up TLS").caused_by(it))?,
+            client: builder.build().map_err(|error| unusable(error.into()))?,
         })
     }
 
@@ -72,6 +72,20 @@ impl Servers {
         }
         outcome
     }
+}
+
+fn secure(mut builder: ClientBuilder, tls: Tls) -> Result<ClientBuilder, BoxError> {
+    if let Some(pem) = tls.authority {
+        let authorities = Certificate::from_pem_bundle(&pem)?;
+        if authorities.is_empty() {
+            return Err("the ca file holds no certificate in PEM".into());
+        }
+        builder = builder.tls_certs_only(authorities);
+    }
+    if let Some((cert, key)) = tls.identity {
+        builder = builder.identity(Identity::from_pem(&[cert, key].join(&b'\n'))?);
+    }
+    Ok(builder)
 }
 
 /// The next piece of a body, unless the server falls silent for longer than `patience`.
@@ -103,13 +117,6 @@ pub(crate) async fn expect_success(response: Response) -> Result<Response, Error
     let body = read_body(response).await?;
     let words: String = String::from_utf8_lossy(&body).trim().chars().take(1024).collect();
     Err(Error::new(kind_of(status), format!("the server said {status}: {words}")))
-}
-
-pub(crate) fn check_size(message: &[u8]) -> Result<(), Error> {
-    if message.len() <= MAX_MESSAGE_BYTES {
-        return Ok(());
-    }
-    Err(Error::unavailable(format!("the registry's answer is over {MAX_MESSAGE_BYTES} bytes")))
 }
 
 pub(crate) fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Error> {

@@ -6,8 +6,8 @@ use tokio::time::{Instant, timeout_at};
 use waypost_core::Instance;
 
 use super::{InstancerBuilder, State};
-use crate::backoff::Backoff;
-use crate::{Error, Updates};
+use crate::backoff::{Backoff, FOREVER};
+use crate::{Error, Query, Updates};
 
 pub(super) struct Follower {
     what: InstancerBuilder,
@@ -27,7 +27,7 @@ impl Follower {
             let (worked, error) = self.drain(updates).await;
             self.fail(error);
             backoff.pause(worked).await;
-            let again = self.what.backend.watch(&self.what.service, &self.what.selector);
+            let again = self.what.backend.watch(&self.what.query);
             updates = again.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
         }
     }
@@ -51,13 +51,16 @@ impl Follower {
     }
 
     fn receive(&mut self, mut instances: Vec<Instance>) {
-        instances.retain(|instance| self.what.selector.matches(instance));
+        let Query { selector, port, .. } = &self.what.query;
+        instances.retain_mut(|it| {
+            selector.matches(it) && port.as_ref().is_none_or(|name| promote(it, name))
+        });
         instances.sort_by(|a, b| identity(a).cmp(&identity(b)));
         instances.dedup_by(|a, b| identity(a) == identity(b));
 
         let had_some = self.state.borrow().instances.as_ref().is_some_and(|it| !it.is_empty());
         let now = Instant::now();
-        let deadline = self.empty_at.unwrap_or(now + self.what.hold_empty);
+        let deadline = self.empty_at.unwrap_or(now + self.what.hold_empty.min(FOREVER));
         self.empty_at = (had_some && instances.is_empty() && now < deadline).then_some(deadline);
         self.state.send_if_modified(|state| {
             let changed = self.empty_at.is_none() && state.instances.as_deref() != Some(&instances);
@@ -71,13 +74,20 @@ impl Follower {
     fn fail(&self, error: Error) {
         self.state.send_modify(|state| {
             let since = state.failure.as_ref().map(|(_, since)| *since).unwrap_or_else(|| {
-                let service = &self.what.service;
+                let service = self.what.service();
                 tracing::warn!(service, "cannot follow the service, and will keep trying: {error}");
                 Instant::now()
             });
             state.failure = Some((error, since));
         });
     }
+}
+
+/// Makes the port called `name` the main one, and says whether the instance can serve it.
+fn promote(instance: &mut Instance, name: &str) -> bool {
+    let named = instance.ports.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+    instance.port = named.map_or(instance.port, |(_, port)| *port);
+    named.is_some() || instance.ports.is_empty()
 }
 
 fn identity(instance: &Instance) -> impl Ord {

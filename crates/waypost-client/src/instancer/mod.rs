@@ -14,7 +14,7 @@ use waypost_core::{Instance, Selector};
 
 use self::follow::Follower;
 pub use self::subscription::Subscription;
-use crate::{Backend, Error, ErrorKind};
+use crate::{Backend, Error, ErrorKind, Query};
 
 /// A service's whole set of instances, sorted by ID.
 pub type Instances = Arc<[Instance]>;
@@ -27,25 +27,38 @@ pub type Event = Result<Instances, Error>;
 #[must_use]
 pub struct InstancerBuilder {
     backend: Arc<dyn Backend>,
-    service: String,
-    selector: Selector,
+    query: Query,
     hold_empty: Duration,
 }
 
 impl InstancerBuilder {
     pub(crate) fn new(backend: Arc<dyn Backend>, service: String) -> Self {
         let selector = Selector::default().passing_only(true);
-        Self { backend, service, selector, hold_empty: Duration::ZERO }
+        Self { backend, query: Query { service, selector, port: None }, hold_empty: Duration::ZERO }
     }
 
     /// Requires one more tag.
-    pub fn tag(self, tag: impl Into<String>) -> Self {
-        Self { selector: self.selector.tag(tag), ..self }
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.query.selector.tags.push(tag.into());
+        self
     }
 
     /// Replaces every filter. `Selector::default()` admits instances with a warning too.
-    pub fn selector(self, selector: Selector) -> Self {
-        Self { selector, ..self }
+    pub fn selector(mut self, selector: Selector) -> Self {
+        self.query.selector = selector;
+        self
+    }
+
+    /// Makes the port called `name` each instance's main one. An instance that has only other names
+    /// is left out, and one that names no ports keeps its own.
+    pub fn port(mut self, name: impl Into<String>) -> Self {
+        self.query.port = Some(name.into());
+        self
+    }
+
+    /// The service's name.
+    pub fn service(&self) -> &str {
+        &self.query.service
     }
 
     /// Holds a sudden empty set back for this long, in case the registry has only lost its data and
@@ -60,7 +73,7 @@ impl InstancerBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn watch(self) -> Result<Instancer, Error> {
-        let first = self.backend.watch(&self.service, &self.selector)?;
+        let first = self.backend.watch(&self.query)?;
         let (publish, state) = watch::channel(State::default());
         let task = tokio::spawn(Follower::new(self.clone(), publish).run(first));
         let shared = Arc::new(Shared { what: self, _task: AbortOnDropHandle::new(task) });
@@ -93,7 +106,7 @@ pub(crate) struct State {
 impl Instancer {
     /// The service's name.
     pub fn service(&self) -> &str {
-        &self.shared.what.service
+        self.shared.what.service()
     }
 
     /// The last known set, even while the registry is away. `None` until its first answer.
@@ -123,6 +136,10 @@ impl Instancer {
         self.shared.what.backend.suspect(instance);
     }
 
+    pub(crate) fn states(&self) -> watch::Receiver<State> {
+        self.state.clone()
+    }
+
     pub(crate) fn not_ready(&self) -> Error {
         let message = format!("the registry has not answered yet about {:?}", self.service());
         Error::new(ErrorKind::NotReady, message)
@@ -131,9 +148,7 @@ impl Instancer {
 
 impl fmt::Debug for InstancerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("InstancerBuilder");
-        fields.field("service", &self.service).field("selector", &self.selector);
-        fields.finish_non_exhaustive()
+        f.debug_struct("InstancerBuilder").field("query", &self.query).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The commands that talk to a server.
 
 mod definitions;
+mod elsewhere;
 mod instance;
 mod query;
 mod register;

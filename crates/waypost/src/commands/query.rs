@@ -5,6 +5,7 @@ use serde_json::json;
 use waypost_client::Selector;
 use waypost_client::backends::waypost::{Event, HistoryFilter, ServiceSummary, Waypost};
 
+use super::elsewhere::Elsewhere;
 use super::{Common, Filter};
 use crate::exit::Failure;
 use crate::output;
@@ -56,13 +57,17 @@ pub struct Resolve {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
+    elsewhere: Elsewhere,
+    #[command(flatten)]
     common: Common,
 }
 
 impl Resolve {
     pub async fn run(self) -> anyhow::Result<()> {
-        let snapshot =
-            self.common.server()?.look_up(&self.service, &self.filter.selector()).await?;
+        let snapshot = match self.elsewhere.open(&self.filter, &self.common)? {
+            Some(registry) => registry.look_up(&self.service).await?,
+            None => self.common.server()?.look_up(&self.service, &self.filter.selector()).await?,
+        };
         if self.common.json {
             output::json(&snapshot)?;
         } else {

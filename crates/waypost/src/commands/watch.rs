@@ -1,6 +1,6 @@
 //! `watch`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use waypost_client::Instance;
 use waypost_client::backends::waypost::{self, Snapshot};
 
+use super::elsewhere::{Elsewhere, Foreign};
 use super::{Common, Filter};
 use crate::{exit, output};
 
@@ -20,6 +21,8 @@ pub struct Watch {
     services: Vec<String>,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    elsewhere: Elsewhere,
     #[command(flatten)]
     common: Common,
 }
@@ -35,8 +38,11 @@ impl Watch {
 
     /// A server that was never there is an error. One that goes away is waited for.
     async fn follow(&self) -> anyhow::Result<()> {
-        let (server, selector) = (self.common.server()?, self.filter.selector());
         let mut screen = Screen { json: self.common.json, shown: BTreeMap::new() };
+        if let Some(registry) = self.elsewhere.open(&self.filter, &self.common)? {
+            return self.follow_foreign(&registry, screen).await;
+        }
+        let (server, selector) = (self.common.server()?, self.filter.selector());
         let mut watch = server.follow(&self.services, &selector).await?;
         loop {
             screen.show_all(watch).await?;
@@ -49,6 +55,35 @@ impl Watch {
             };
             eprintln!("the server is back");
         }
+    }
+
+    async fn follow_foreign(
+        &self,
+        registry: &Foreign<'_>,
+        mut screen: Screen,
+    ) -> anyhow::Result<()> {
+        let (mut events, mut seen, mut lost) =
+            (registry.follow(&self.services)?, BTreeSet::new(), BTreeSet::new());
+        while let Some((service, event)) = events.next().await {
+            match event {
+                Ok(snapshot) => {
+                    if lost.remove(&service) {
+                        eprintln!("the registry is back");
+                    }
+                    seen.insert(service);
+                    screen.show(snapshot)?;
+                }
+                Err(error) if !seen.contains(&service) => return Err(error.into()),
+                Err(error) if lost.insert(service) => {
+                    eprintln!(
+                        "{}; waiting for it to come back",
+                        output::printable(&error.to_string())
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 }
 

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::Semaphore;
 pub use waypost_core::api::{Cause, Event, ServiceSummary, Snapshot};
-use waypost_core::{Instance, Registration, Selector};
+use waypost_core::{Instance, Registration};
 
 pub use self::api::{HistoryFilter, InstanceRef, Watch};
 use super::Locator;
 use super::servers::{Servers, segment};
-use crate::{Backend, Error, Presence, Updates};
+use crate::{Backend, Error, Presence, Query, Updates};
 
 /// How many hints may be on their way at once. More are dropped.
 const MAX_HINTS: usize = 16;
@@ -54,9 +54,9 @@ impl Waypost {
 }
 
 impl Backend for Waypost {
-    fn watch(&self, service: &str, selector: &Selector) -> Result<Updates, Error> {
-        segment(service)?;
-        let (this, service, selector) = (self.clone(), service.to_owned(), selector.clone());
+    fn watch(&self, query: &Query) -> Result<Updates, Error> {
+        segment(&query.service)?;
+        let (this, Query { service, selector, .. }) = (self.clone(), query.clone());
         let watch = async move { this.follow(&[service], &selector).await };
         Ok(watch.try_flatten_stream().map_ok(|snapshot| snapshot.instances).boxed())
     }

@@ -1,0 +1,74 @@
+//! A Consul agent, or waypost in its place.
+
+mod entry;
+mod presence;
+mod queries;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response};
+use waypost_core::Registration;
+
+use super::Locator;
+use super::servers::{Servers, expect_success};
+use super::source::updates;
+use crate::{Backend, Error, Presence, Query, Updates};
+
+pub(super) struct Consul(Arc<Agent>);
+
+struct Agent {
+    servers: Servers,
+    token: HeaderMap,
+    datacenter: Option<String>,
+    namespace: Option<String>,
+    /// How long a blocking query lasts, and so how long a dead link can pass for a quiet service.
+    wait: Duration,
+}
+
+impl Consul {
+    pub fn at(mut locator: Locator) -> Result<Self, Error> {
+        let given =
+            locator.take_option("token").or_else(|| std::env::var("CONSUL_HTTP_TOKEN").ok());
+        let mut token = HeaderMap::new();
+        if let Some(text) = given.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
+            let unfit = |_| Error::invalid("the Consul token has a forbidden character");
+            let mut value = HeaderValue::from_str(text).map_err(unfit)?;
+            value.set_sensitive(true);
+            token.insert("x-consul-token", value);
+        }
+        let agent = Agent {
+            servers: Servers::new(&mut locator, 8500)?,
+            token,
+            datacenter: locator.take_option("dc"),
+            namespace: locator.take_option("namespace"),
+            wait: locator.take_duration("wait", Duration::from_secs(30))?,
+        };
+        locator.finish().map(|()| Self(Arc::new(agent)))
+    }
+}
+
+impl Agent {
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        patience: Duration,
+        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Error> {
+        let finish = |it| finish(it).headers(self.token.clone()).query(&[("ns", &self.namespace)]);
+        expect_success(self.servers.send(method, &format!("/v1/{path}"), patience, finish).await?)
+            .await
+    }
+}
+
+impl Backend for Consul {
+    fn watch(&self, query: &Query) -> Result<Updates, Error> {
+        Ok(updates(std::future::ready(Ok(queries::Queries::new(self.0.clone(), query)?))))
+    }
+
+    fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {
+        Ok(Some(Box::new(presence::Service::new(self.0.clone(), registration)?)))
+    }
+}

@@ -1,0 +1,146 @@
+//! A service on the agent, with a TTL check in place of a lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use waypost_core::{Address, Check, Registration};
+
+use super::Agent;
+use super::entry::PORT_PREFIX;
+use crate::backends::servers::{PATIENCE, segment};
+use crate::backends::{heartbeat, own_address};
+use crate::{Error, ErrorKind, Presence};
+
+/// How long a silent instance stays on record, as critical. Consul allows no less.
+const REAP_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct Service {
+    agent: Arc<Agent>,
+    registration: Registration,
+    /// The registration's own checks, after one that stands for its lease.
+    checks: Vec<Check>,
+}
+
+impl Service {
+    pub fn new(agent: Arc<Agent>, registration: Registration) -> Result<Self, Error> {
+        segment(&registration.service)?;
+        let lease = registration.ttl.map(|ttl| Check::ttl(ttl).remove_after(REAP_AFTER));
+        let checks = lease.into_iter().chain(registration.checks.iter().cloned()).collect();
+        Ok(Self { agent, registration, checks })
+    }
+
+    /// Consul's own name for it, so that tools which expect that find it.
+    fn check_id(&self, position: usize) -> String {
+        let id = self.registration.id.as_deref().unwrap_or_default();
+        if position == 0 { format!("service:{id}") } else { format!("service:{id}:{position}") }
+    }
+
+    fn definition(&self, address: &Address) -> Value {
+        let Registration { id, service, port, ports, tags, weight, warning_weight, .. } =
+            &self.registration;
+        let mut meta = self.registration.meta.clone();
+        meta.extend(
+            ports.iter().map(|(name, port)| (format!("{PORT_PREFIX}{name}"), port.to_string())),
+        );
+        let checks = self.checks.iter().enumerate();
+        let checks =
+            checks.map(|(at, check)| check_definition(self.check_id(at), check, address, *port));
+        json!({
+            "ID": id,
+            "Name": service,
+            "Address": address,
+            "Port": port,
+            "Tags": tags,
+            "Meta": meta,
+            "Weights": {"Passing": weight.unwrap_or(1), "Warning": warning_weight.unwrap_or(1)},
+            "Checks": checks.collect::<Vec<_>>(),
+        })
+    }
+
+    async fn beat(&self, patience: Duration) -> Result<(), Error> {
+        for (position, _) in self.checks.iter().enumerate().filter(|(_, it)| it.ttl.is_some()) {
+            let path = format!("agent/check/pass/{}", segment(&self.check_id(position))?);
+            self.agent.call(Method::PUT, &path, patience, |it| it).await?;
+        }
+        Ok(())
+    }
+}
+
+fn check_definition(id: String, check: &Check, address: &Address, port: u16) -> Value {
+    let text = |duration: Duration| format!("{}ms", duration.as_millis());
+    // A target that names no host is on the instance itself.
+    let complete = |target: &String| match target.chars().next() {
+        None | Some('/') => format!("{}{target}", address.with_port(port)),
+        Some(':') => format!("{}{}", address.with_port(0).trim_end_matches('0'), &target[1..]),
+        Some(_) => target.clone(),
+    };
+    let scheme = if check.tls { "https" } else { "http" };
+    let is_url = |target: &str| target.starts_with("http://") || target.starts_with("https://");
+    let url =
+        |it: &String| if is_url(it) { it.clone() } else { format!("{scheme}://{}", complete(it)) };
+    let probed =
+        |given: Option<_>, default| check.ttl.is_none().then(|| text(given.unwrap_or(default)));
+    let headers = check.headers.iter().map(|(name, value)| (name.clone(), json!([value])));
+    let mut definition = json!({
+        "CheckID": id,
+        "Name": check.name,
+        "Status": check.ttl.map(|_| "passing"),
+        "TTL": check.ttl.map(text),
+        "HTTP": check.http.as_ref().map(url),
+        "TCP": check.tcp.as_ref().map(complete),
+        "GRPC": check.grpc.as_ref().map(complete),
+        "Interval": probed(check.interval, Duration::from_secs(10)),
+        "Timeout": probed(check.timeout, Duration::from_secs(1)),
+        "SuccessBeforePassing": check.rise,
+        "FailuresBeforeCritical": check.fall,
+        "DeregisterCriticalServiceAfter": check.remove_after.map(text),
+        "Method": check.method,
+        "Header": Value::from_iter(headers),
+        "Body": check.body,
+        "TCPUseTLS": check.tls && check.tcp.is_some(),
+        "GRPCUseTLS": check.tls && check.grpc.is_some(),
+        "TLSSkipVerify": check.tls_skip_verify,
+        "TLSServerName": check.tls_server_name,
+    });
+    // An agent refuses a field that is newer than itself, even when it is unset.
+    if let Some(fields) = definition.as_object_mut() {
+        fields.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+    }
+    definition
+}
+
+#[async_trait]
+impl Presence for Service {
+    async fn register(&mut self) -> Result<(), Error> {
+        let servers = &self.agent.servers.addresses;
+        let (address, _) = own_address::complete(&mut self.registration, servers).await?;
+        let definition = self.definition(&address);
+        let path = "agent/service/register?replace-existing-checks=true";
+        self.agent.call(Method::PUT, path, PATIENCE, |it| it.json(&definition)).await?;
+        // A check that the agent already had keeps its state, which may be critical.
+        self.beat(PATIENCE).await
+    }
+
+    async fn keep(&mut self) -> Error {
+        let pace = heartbeat::pace(&self.registration);
+        loop {
+            sleep(pace.period).await;
+            if let Err(error) = self.beat(pace.patience).await {
+                return error;
+            }
+        }
+    }
+
+    async fn deregister(&mut self) -> Result<(), Error> {
+        let Some(id) = &self.registration.id else { return Ok(()) };
+        let path = format!("agent/service/deregister/{}", segment(id)?);
+        match self.agent.call(Method::PUT, &path, PATIENCE, |it| it).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Follows a service by blocking queries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder};
+use tokio::time::{Instant, sleep_until};
+use waypost_core::Instance;
+
+use super::Agent;
+use super::entry::Entry;
+use crate::backends::servers::{PATIENCE, parse_json, read_body, segment};
+use crate::backends::source::Source;
+use crate::backoff::jitter;
+use crate::{Error, ErrorKind, Query};
+
+/// The least time from one query to the next, so that a flapping service cannot flood the agent.
+const AFTER_NEWS: Duration = Duration::from_millis(50);
+/// The same after an answer with nothing new, in case the server does not block at all.
+const AFTER_NO_NEWS: Duration = Duration::from_secs(1);
+
+pub(super) struct Queries {
+    agent: Arc<Agent>,
+    path: String,
+    query: Query,
+    index: Option<u64>,
+    not_before: Instant,
+}
+
+impl Queries {
+    pub fn new(agent: Arc<Agent>, query: &Query) -> Result<Self, Error> {
+        let path = format!("health/service/{}", segment(&query.service)?);
+        Ok(Self { agent, path, query: query.clone(), index: None, not_before: Instant::now() })
+    }
+
+    fn describe(&self, request: RequestBuilder) -> RequestBuilder {
+        let tags: Vec<_> = self.query.selector.tags.iter().map(|tag| ("tag", tag)).collect();
+        let wait = self.index.map(|_| format!("{}ms", self.agent.wait.as_millis()));
+        let request = request.query(&tags).query(&[("dc", &self.agent.datacenter)]);
+        request.query(&[("index", self.index)]).query(&[("wait", wait)])
+    }
+}
+
+impl Source for Queries {
+    async fn next(&mut self) -> Result<Vec<Instance>, Error> {
+        sleep_until(self.not_before).await;
+        let asked_at = Instant::now();
+        // Consul adds up to a sixteenth to the wait.
+        let patience = PATIENCE + self.index.map_or(Duration::ZERO, |_| self.agent.wait * 17 / 16);
+        let response =
+            self.agent.call(Method::GET, &self.path, patience, |it| self.describe(it)).await?;
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        let is_censored = header("x-consul-results-filtered-by-acls") == Some("true");
+        // Whether it rose or fell, this index goes with the whole set. 0 would never block.
+        let index = header("x-consul-index").and_then(|it| it.parse().ok()).unwrap_or(0).max(1);
+        let is_news = self.index.replace(index) != Some(index);
+        self.not_before = asked_at + jitter(if is_news { AFTER_NEWS } else { AFTER_NO_NEWS });
+
+        let entries: Option<Vec<Entry>> = parse_json(&read_body(response).await?)?;
+        let entries = entries.unwrap_or_default();
+        if entries.is_empty() && is_censored {
+            let message =
+                format!("the Consul token may not read {:?} or its nodes", self.query.service);
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
+        Ok(entries.into_iter().filter_map(Entry::into_instance).collect())
+    }
+}

@@ -1,0 +1,93 @@
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use hickory_resolver::proto::rr::rdata::SRV;
+use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
+use tokio::time::sleep;
+use waypost_core::Instance;
+
+use super::resolver::{Answer, Resolver};
+use crate::Error;
+use crate::backends::source::Source;
+
+const ADDRESSES: &[RecordType] = &[RecordType::A, RecordType::AAAA];
+/// How many SRV targets are looked up at once.
+const BATCH: usize = 16;
+
+pub(super) struct Question {
+    pub service: String,
+    pub name: Name,
+    /// With one, addresses are asked for. Without, SRV records are.
+    pub port: Option<u16>,
+}
+
+pub(super) struct Polling {
+    resolver: Resolver,
+    question: Question,
+    bounds: (Duration, Duration),
+    pause: Duration,
+}
+
+impl Polling {
+    pub fn new(resolver: Resolver, question: Question, bounds: (Duration, Duration)) -> Self {
+        Self { resolver, question, bounds, pause: Duration::ZERO }
+    }
+
+    /// A record that leads nowhere is skipped. Only if none could be followed is that an error.
+    async fn follow_all(&self, answer: &Answer) -> Result<Vec<Instance>, Error> {
+        let records = answer.records.iter().filter_map(|record| match &record.data {
+            RData::SRV(srv) if srv.port != 0 && !srv.target.is_root() => Some(srv),
+            _ => None,
+        });
+        let (mut instances, mut failure) = (Vec::new(), None);
+        for batch in records.collect::<Vec<_>>().chunks(BATCH) {
+            for found in
+                join_all(batch.iter().map(|srv| self.follow(srv, &answer.additional))).await
+            {
+                match found {
+                    Ok(found) => instances.extend(found),
+                    Err(error) => failure = Some(error),
+                }
+            }
+        }
+        failure.filter(|_| instances.is_empty()).map_or(Ok(instances), Err)
+    }
+
+    async fn follow(&self, srv: &SRV, additional: &[Record]) -> Result<Vec<Instance>, Error> {
+        let mut ips = addresses(additional.iter().filter(|record| record.name == srv.target));
+        if ips.is_empty() {
+            ips = addresses(&self.resolver.search(&srv.target, ADDRESSES).await?.records);
+        }
+        // A target with an address of each family is one instance.
+        if ips.iter().any(IpAddr::is_ipv4) {
+            ips.retain(IpAddr::is_ipv4);
+        }
+        let instance = |ip: IpAddr| {
+            let mut instance = Instance::new(&self.question.service, ip.into(), srv.port);
+            (instance.priority, instance.weight) = (srv.priority, srv.weight);
+            instance
+        };
+        Ok(ips.into_iter().map(instance).collect())
+    }
+}
+
+impl Source for Polling {
+    async fn next(&mut self) -> Result<Vec<Instance>, Error> {
+        sleep(self.pause).await;
+        let Question { service, name, port } = &self.question;
+        let types = if port.is_some() { ADDRESSES } else { &[RecordType::SRV] };
+        let answer = self.resolver.search(name, types).await?;
+        let ttl = Duration::from_secs(answer.ttl.unwrap_or(0).into());
+        self.pause = ttl.clamp(self.bounds.0, self.bounds.1);
+        let Some(port) = port else { return self.follow_all(&answer).await };
+        Ok(addresses(&answer.records)
+            .into_iter()
+            .map(|ip| Instance::new(service, ip.into(), *port))
+            .collect())
+    }
+}
+
+fn addresses<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<IpAddr> {
+    records.into_iter().filter_map(|record| record.data.ip_addr()).collect()
+}

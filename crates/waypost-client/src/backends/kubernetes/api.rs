@@ -1,0 +1,119 @@
+//! Requests to the API server. kube supplies the configuration, the credentials and the connection.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tokio::time::{Instant, timeout_at};
+
+use crate::backends::lines::check_size;
+use crate::{BoxError, Error, ErrorKind};
+
+/// How long the server gets to answer, beyond the time that a watch is asked to last.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Settings {
+    pub kubeconfig: Option<String>,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    /// How long a watch lasts, and so how long a dead link can pass for a quiet service.
+    pub wait: Duration,
+}
+
+pub(super) struct Api {
+    config: Config,
+    /// The client, and what the token file held when it was made.
+    client: Option<(Client, Option<String>)>,
+    service: String,
+}
+
+impl Api {
+    pub async fn new(settings: &Settings, service: &str) -> Result<Self, Error> {
+        let unusable =
+            |error| Error::invalid("cannot configure a Kubernetes client").caused_by(error);
+        let mut config = configure(settings).await.map_err(unusable)?;
+        config.default_namespace = settings.namespace.clone().unwrap_or(config.default_namespace);
+        (config.connect_timeout, config.default_retry) = (Some(PATIENCE / 2), false);
+        Ok(Self { config, client: None, service: service.to_owned() })
+    }
+
+    /// Asks for the service's slices. `None` says that the version in `query` is too old.
+    pub async fn get(&mut self, query: &str) -> Result<Option<Body>, Error> {
+        let (namespace, service) = (self.config.default_namespace.clone(), &self.service);
+        let request = Request::get(format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices\
+             ?labelSelector=kubernetes.io%2Fservice-name%3D{service}{query}"
+        ));
+        let request = request.body(Body::empty());
+        let request =
+            request.map_err(|it| Error::invalid("the namespace is not valid").caused_by(it))?;
+        let unreachable = Error::unavailable(format!("cannot reach {}", self.config.cluster_url));
+        let sending = async { Ok::<_, BoxError>(self.client().await?.send(request).await?) };
+        let response =
+            tokio::time::timeout(PATIENCE, sending).await.unwrap_or_else(|it| Err(it.into()));
+        let response = response.map_err(|error| unreachable.caused_by(error))?;
+        let denied = |message: String| Err(Error::new(ErrorKind::Denied, message));
+        match response.status() {
+            StatusCode::OK => Ok(Some(response.into_body())),
+            StatusCode::GONE => Ok(None),
+            StatusCode::UNAUTHORIZED => {
+                denied("Kubernetes does not accept the credentials".to_owned())
+            }
+            StatusCode::FORBIDDEN => denied(format!(
+                "Kubernetes forbids reading EndpointSlices in the namespace {namespace:?}; bind this \
+                 account to a Role with apiGroups [discovery.k8s.io], resources [endpointslices] \
+                 and verbs [list, watch]"
+            )),
+            status => Err(Error::unavailable(format!("the Kubernetes API server said {status}"))),
+        }
+    }
+
+    /// kube would keep a token that has been replaced for up to a minute.
+    async fn client(&mut self) -> Result<Client, BoxError> {
+        let mut config = self.config.clone();
+        let token = match config.auth_info.token_file.take() {
+            Some(file) => Some(tokio::fs::read_to_string(file).await?.trim().to_owned()),
+            None => None,
+        };
+        if let Some((client, _)) = self.client.as_ref().filter(|(_, known)| *known == token) {
+            return Ok(client.clone());
+        }
+        config.auth_info.token = token.clone().map(Into::into).or(config.auth_info.token);
+        // This may run the kubeconfig's credential helper.
+        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await??;
+        Ok(self.client.insert((client, token)).0.clone())
+    }
+}
+
+async fn configure(settings: &Settings) -> Result<Config, BoxError> {
+    let options = KubeConfigOptions { context: settings.context.clone(), ..Default::default() };
+    Ok(match (&settings.kubeconfig, &settings.context) {
+        (Some(file), _) => {
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
+        }
+        (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+        (None, None) => Config::infer().await.map_err(|error| error.to_string())?,
+    })
+}
+
+/// The next piece of `body`, which must come before `deadline`.
+pub(super) async fn next_chunk(body: &mut Body, deadline: Instant) -> Result<Option<Bytes>, Error> {
+    let lost = || Error::unavailable("lost the connection to the Kubernetes API server");
+    let frame =
+        timeout_at(deadline, body.frame()).await.map_err(|_| lost().caused_by("it fell silent"))?;
+    let frame = frame.transpose().map_err(|error| lost().caused_by(error))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+pub(super) async fn read_whole(mut body: Body) -> Result<Vec<u8>, Error> {
+    let mut whole = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body, Instant::now() + PATIENCE).await? {
+        whole.extend_from_slice(&chunk);
+        check_size(&whole)?;
+    }
+    Ok(whole)
+}

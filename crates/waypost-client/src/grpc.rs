@@ -1,0 +1,171 @@
+//! A balanced channel for tonic's generated clients.
+//!
+//! ```no_run
+//! # use waypost_client::{BoxError, Discovery, grpc::Channel};
+//! # use tonic_health::pb::health_client::HealthClient as OrdersClient;
+//! # async fn example() -> Result<(), BoxError> {
+//! let orders = Discovery::from_env()?.service("orders").watch()?;
+//! let channel = Channel::builder(orders).idempotent("shop.Orders/Get").build();
+//! let client = OrdersClient::new(channel);
+//! # Ok(()) }
+//! ```
+//!
+//! A call that was never sent, or was refused, is tried on another instance. One that may have
+//! arrived, or was answered with only `UNAVAILABLE`, is tried again if its method has been named as
+//! idempotent. Once a response has started, nothing is retried.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Request, Response, Uri};
+use tonic::{Code, Status};
+
+use crate::transport::{Protocol, Route, Terms};
+use crate::{Body, CallError, CallOptions, Instancer, Reason};
+
+const TIMEOUT_HEADER: &str = "grpc-timeout";
+
+/// What a generated client takes in place of `tonic::transport::Channel`. Clones share it.
+///
+/// A call that cannot be made fails as `UNAVAILABLE` or `DEADLINE_EXCEEDED`, with a
+/// [`CallError`] as the source.
+#[derive(Clone)]
+pub struct Channel(Arc<Shared>);
+
+struct Shared {
+    route: Route,
+    service: String,
+    idempotent: Vec<String>,
+}
+
+/// Sets up a [`Channel`].
+#[derive(Debug)]
+#[must_use]
+pub struct ChannelBuilder {
+    instancer: Instancer,
+    options: CallOptions,
+    idempotent: Vec<String>,
+}
+
+impl ChannelBuilder {
+    /// Sets how calls are balanced, timed and retried.
+    pub fn options(self, options: CallOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Says that `package.Service/Method`, or every method of `package.Service`, is safe to repeat.
+    pub fn idempotent(mut self, method: &str) -> Self {
+        self.idempotent.push(method.trim_matches('/').to_owned());
+        self
+    }
+
+    /// The channel. It connects to each instance at the first call that goes there.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn build(self) -> Channel {
+        let service = self.instancer.service().to_owned();
+        let route = Route::new(self.instancer, Protocol::Http2, self.options);
+        Channel(Arc::new(Shared { route, service, idempotent: self.idempotent }))
+    }
+}
+
+impl Channel {
+    /// A channel to what `instancer` follows, with the default [`CallOptions`].
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn new(instancer: Instancer) -> Self {
+        Self::builder(instancer).build()
+    }
+
+    /// Prepares a channel with other settings.
+    pub fn builder(instancer: Instancer) -> ChannelBuilder {
+        ChannelBuilder { instancer, options: CallOptions::default(), idempotent: Vec::new() }
+    }
+}
+
+impl Shared {
+    async fn send(
+        &self,
+        mut request: Request<tonic::body::Body>,
+    ) -> Result<Response<Body>, Status> {
+        let method = request.uri().path().trim_start_matches('/');
+        let service = method.split('/').next().unwrap_or_default();
+        let is_idempotent = self.idempotent.iter().any(|it| it == method || it == service);
+        // With neither there is none, since a client's stream may be long in getting its answer.
+        let deadlines = [self.route.deadline(), read_timeout(request.headers())];
+        let deadline = deadlines.into_iter().flatten().min().unwrap_or(Duration::MAX);
+        if request.uri().authority().is_none() {
+            let path = request.uri().path_and_query().map_or("/", PathAndQuery::as_str);
+            let url = Uri::builder().scheme("http").authority(&*self.service).path_and_query(path);
+            let unfit = |_| Status::internal(format!("{:?} cannot be a host's name", self.service));
+            *request.uri_mut() = url.build().map_err(unfit)?;
+        }
+        // The policy's deadline is only for the response to start, so the instance is not told of it.
+        let is_callers = deadlines[1] == Some(deadline);
+        let announce = if is_callers { write_timeout } else { |_: &mut _, _| {} };
+        self.route.send(request, Terms { is_idempotent, deadline, announce }).await.map_err(status)
+    }
+}
+
+fn read_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(TIMEOUT_HEADER)?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
+/// Rounds up, so that the caller's deadline comes first. Too much for eight digits is left as it is.
+fn write_timeout(headers: &mut HeaderMap, left: Duration) {
+    let milliseconds = left.as_millis() + 1;
+    if let (..100_000_000, Ok(value)) = (milliseconds, format!("{milliseconds}m").parse()) {
+        headers.insert(TIMEOUT_HEADER, value);
+    }
+}
+
+fn status(error: CallError) -> Status {
+    let code = match error.reason() {
+        Reason::Deadline => Code::DeadlineExceeded,
+        _ => Code::Unavailable,
+    };
+    let mut status = Status::new(code, error.to_string());
+    status.set_source(Arc::new(error));
+    status
+}
+
+impl tower::Service<Request<tonic::body::Body>> for Channel {
+    type Response = Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Response<Body>, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<tonic::body::Body>) -> Self::Future {
+        let shared = self.0.clone();
+        async move { shared.send(request).await }.boxed()
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Channel").field("service", &self.0.service).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,65 @@
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+
+use super::connections::Connections;
+use crate::{BoxError, Pick};
+
+const MAX_WHOLE_BYTES: usize = 64 << 20;
+
+/// A response's body. The call counts as under way until this ends or is dropped.
+pub struct Body {
+    incoming: Incoming,
+    pick: Option<Pick<Connections>>,
+}
+
+impl Body {
+    pub(super) fn new(incoming: Incoming, pick: Pick<Connections>) -> Self {
+        Self { incoming, pick: Some(pick) }
+    }
+
+    /// All of it. More than 64 MiB is an error; read that as an `http_body::Body`.
+    pub async fn bytes(self) -> Result<Bytes, BoxError> {
+        Ok(Limited::new(self, MAX_WHOLE_BYTES).collect().await?.to_bytes())
+    }
+
+    /// All of it, which must be UTF-8.
+    pub async fn text(self) -> Result<String, BoxError> {
+        Ok(String::from_utf8(self.bytes().await?.into())?)
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(context));
+        if !matches!(frame, Some(Ok(_))) {
+            self.pick = None;
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").field("pick", &self.pick).finish_non_exhaustive()
+    }
+}

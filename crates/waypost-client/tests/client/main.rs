@@ -1,0 +1,11 @@
+//! The roles, over a registry that the test plays. The real registries are in the binary's tests.
+
+mod balancer;
+mod endpointer;
+mod grpc;
+mod http;
+mod instancer;
+mod registrar;
+mod retry;
+mod support;
+mod urls;
