@@ -55,6 +55,11 @@ mod retry;
 #[cfg(feature = "_transport")]
 mod transport;
 
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../../../docs/client.md")]
+struct Manual;
+
 pub use backend::{Backend, Presence, Query, Updates};
 pub use balance::{Balancer, Ejection, Outcome, Pick, Strategy};
 pub use discovery::Discovery;

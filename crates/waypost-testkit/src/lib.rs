@@ -1,14 +1,18 @@
 //! Runs real programs for waypost's tests. Whatever goes wrong here panics, and so fails the test.
 
+mod certificates;
 mod dns;
 mod events;
+mod link;
 mod peer;
 pub mod peers;
 mod process;
 mod server;
 mod wait;
 
+pub use certificates::Certificates;
 pub use events::Events;
+pub use link::Link;
 pub use peer::{Peer, client, free_port};
 pub use process::{Finished, Process, command, run};
 pub use server::{Reply, Server};

@@ -58,11 +58,16 @@ impl Peer {
         self.folder.path().join(name)
     }
 
-    /// Starts it, or starts it again, and waits until its port takes connections.
-    pub async fn start(&mut self) {
+    /// Starts it, or starts it again, and does not wait.
+    pub fn launch(&mut self) {
         let mut command = command(&self.program, &self.arguments);
         command.current_dir(self.folder.path());
         self.process = Some(Process::logging_to(&self.path("log"), command));
+    }
+
+    /// Starts it, or starts it again, and waits until its port takes connections.
+    pub async fn start(&mut self) {
+        self.launch();
         let connects =
             async || tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await.is_ok();
         eventually(&self.program, connects).await;
@@ -71,6 +76,16 @@ impl Peer {
     /// Ends it as a crash would.
     pub async fn kill(&mut self) {
         self.process.take().expect("it is running").end("SIGKILL").await;
+    }
+
+    /// Deletes the folder `data`, in which the peers here keep their state.
+    pub fn lose_data(&self) {
+        std::fs::remove_dir_all(self.path("data")).expect("it has stored something");
+    }
+
+    /// The running program.
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("it is running")
     }
 
     /// The body of its answer to a plain GET, if that succeeds.

@@ -13,23 +13,7 @@
 //! Several hosts, with commas between, stand in for one another. Options follow a `?`, and one that
 //! a back end does not know is an error.
 //!
-//! | Back end | Option | Default |
-//! |---|---|---|
-//! | waypost | `namespace` | `default` |
-//! | Consul | `token` | `CONSUL_HTTP_TOKEN` |
-//! | | `dc`, `namespace` | The agent's |
-//! | | `wait`: how long a blocking query lasts | `30s` |
-//! | etcd | `timeout`: for a dial or a request, and between probes of a quiet watch | `3s` |
-//! | etcd, ZooKeeper | `scheme`: registers `SCHEME://HOST:PORT` in place of `HOST:PORT` | |
-//! | ZooKeeper | `timeout`: of the session that watches share | `10s` |
-//! | Kubernetes | `kubeconfig`, `context`, `namespace` | As kubectl, or else the pod's own |
-//! | | `wait`: how long a watch lasts | `60s` |
-//! | DNS | `port`, `port.SERVICE`: asks for A and AAAA, and adds this port | Asks for SRV |
-//! | | `search`: domains, with commas between | The system's |
-//! | | `min`, `max`: the bounds on the time between look-ups | `1s`, `30s` |
-//!
-//! `waypost+tls://`, `consul+tls://` and `etcd+tls://` speak TLS. They take the paths of PEM files as
-//! `ca`, in place of the system's roots, and as `cert` and `key`.
+//! `docs/backends.md` in the repository gives each one's options and layout.
 
 // Each back end uses only some of what they share.
 #![cfg_attr(

@@ -27,7 +27,7 @@ impl Follower {
             let (worked, error) = self.drain(updates).await;
             self.fail(error);
             backoff.pause(worked).await;
-            let again = self.what.backend.watch(&self.what.query);
+            let again = self.what.updates();
             updates = again.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
         }
     }

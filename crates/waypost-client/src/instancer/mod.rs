@@ -14,7 +14,7 @@ use waypost_core::{Instance, Selector};
 
 use self::follow::Follower;
 pub use self::subscription::Subscription;
-use crate::{Backend, Error, ErrorKind, Query};
+use crate::{Backend, Error, ErrorKind, Query, Updates};
 
 /// A service's whole set of instances, sorted by ID.
 pub type Instances = Arc<[Instance]>;
@@ -67,13 +67,20 @@ impl InstancerBuilder {
         Self { hold_empty, ..self }
     }
 
+    /// The back end's own stream: unfiltered, ending at its first error, and doing nothing between
+    /// polls. It is here for testing back ends.
+    #[doc(hidden)]
+    pub fn updates(&self) -> Result<Updates, Error> {
+        self.backend.watch(&self.query)
+    }
+
     /// Starts following. It fails if the back end cannot honour the name or a filter.
     ///
     /// # Panics
     ///
     /// Outside a Tokio runtime.
     pub fn watch(self) -> Result<Instancer, Error> {
-        let first = self.backend.watch(&self.query)?;
+        let first = self.updates()?;
         let (publish, state) = watch::channel(State::default());
         let task = tokio::spawn(Follower::new(self.clone(), publish).run(first));
         let shared = Arc::new(Shared { what: self, _task: AbortOnDropHandle::new(task) });

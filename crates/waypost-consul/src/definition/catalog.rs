@@ -26,7 +26,11 @@ pub(crate) fn registration(
     let namespace = namespace(fields, default_namespace)?;
     let service = fields.blocks("service", |mut fields| {
         let name = fields.required("service")?;
-        let (key, spec) = service::details(&mut fields, name, &node, &namespace, Origin::Catalog)?;
+        let (key, mut spec) =
+            service::details(&mut fields, name, &node, &namespace, Origin::Catalog)?;
+        // Overriding the tags of an agent's service must not take it from the agent.
+        let earlier = catalog.record(&key).map(|record| record.spec.origin);
+        spec.origin = earlier.filter(|origin| *origin != Origin::Native).unwrap_or(spec.origin);
         Ok(Register { key, spec, checks: Vec::new(), keep_other_checks: true })
     });
     let mut service = service?.pop();
@@ -53,7 +57,10 @@ fn stored_check(mut fields: Fields<'_>, node: &Name, default: &Name) -> Result<(
         None => Owner::Node(node),
     };
     let id = check::own_id(&mut fields)?.map_or_else(|| fields.required("name"), Ok)?;
-    let health = check::status(&mut fields)?.unwrap_or(Health::Critical);
+    let health = match fields.or_default::<String>("status")?.as_str() {
+        "maintenance" | "unknown" => Health::Critical,
+        _ => check::status(&mut fields)?.unwrap_or(Health::Critical),
+    };
     let check = Check::new(id, fields.or_default::<String>("name")?, CheckKind::Stored, health);
     let (notes, output) = (fields.or_default("notes")?, fields.or_default("output")?);
     Ok((owner, Check { notes, output, ..check }))

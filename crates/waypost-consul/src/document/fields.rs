@@ -199,6 +199,10 @@ impl Read for Duration {
     fn read(item: &Item, source: Source) -> Result<Self> {
         let duration = match (&item.value, source) {
             (Value::Text(text), _) if text.is_empty() => Some(Self::ZERO),
+            // As with zero, a negative one means that there is none.
+            (Value::Text(text), _) if text.starts_with('-') => {
+                duration::parse(&text[1..]).map(|_| Self::ZERO)
+            }
             (Value::Text(text), _) => duration::parse(text),
             (_, Source::Request) => whole_number(item).map(Self::from_nanos),
             // A person who writes 10 does not mean nanoseconds.
@@ -230,7 +234,10 @@ impl Read for waypost_registry::model::TaggedAddress {
 
 fn whole_number(item: &Item) -> Option<u64> {
     match &item.value {
-        Value::Number(number) => number.as_u64(),
+        // Some encoders write every number with a fraction.
+        Value::Number(number) => number.as_u64().or_else(|| {
+            number.as_f64().filter(|it| it.fract() == 0.0 && *it >= 0.0).map(|it| it as u64)
+        }),
         _ => None,
     }
 }

@@ -115,7 +115,6 @@ impl Parser<'_> {
     fn literal(&mut self) -> Result<Value> {
         let start = self.scanner.clone();
         let word = self.scanner.take_while(|c| is_in_word(c) || c == '+');
-        // JSON's rules for numbers refuse a leading zero, which in HCL would mean octal.
         let number = match word.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16).ok().map(Number::from),
             None => word.parse().ok(),
@@ -123,6 +122,9 @@ impl Parser<'_> {
         match word {
             "true" | "false" => Ok(Value::Bool(word == "true")),
             "null" => Ok(Value::Null),
+            _ if number.is_none() && word.starts_with('0') && word.parse::<u64>().is_ok() => {
+                Err(self.mistake(format!("{word} would be octal; leave out the zero in front")))
+            }
             _ => number.map(Value::Number).ok_or_else(|| {
                 self.mistake(start.expected("a value, with any text in straight double quotes"))
             }),

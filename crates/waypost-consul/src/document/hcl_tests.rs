@@ -36,7 +36,7 @@ fn a_slip_is_reported_on_its_line() {
         ("a {}\n}", 2, "this } closes nothing"),
         ("\n\nttl = 10s", 3, r#"straight double quotes, but found "10s""#),
         ("a = “b”", 1, "straight double quotes"),
-        ("port = 0080", 1, "expected a value"),
+        ("port = 0080", 1, "0080 would be octal"),
         ("a {\n port 80\n b {}\n}", 2, r#"port: expected = or {, but found "80""#),
         ("a = \"b\nc = 1", 1, "no closing quote"),
         ("a = [\n\"b\"\n\"c\"]", 3, "expected a comma or ]"),

@@ -21,7 +21,8 @@ pub(super) fn files(path: &Path) -> Result<Vec<PathBuf>, FileError> {
         let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         !name.starts_with('.')
             && (name.ends_with(".hcl") || name.ends_with(".json"))
-            && !file.is_dir()
+            // Opening a pipe would wait for ever. A broken link is reported when it is read.
+            && (file.is_file() || !file.exists())
     });
     files.sort();
     Ok(files)

@@ -13,6 +13,9 @@ use crate::Host;
 use crate::definition::{Place, check, service};
 use crate::document::{self, Fields, Item, Mistake, Source, hcl};
 
+/// The agent's settings that may have a field called `name`.
+const NAMED_SETTINGS: [&str; 3] = ["node_meta", "segments", "watches"];
+
 /// The services and checks that some files define.
 #[derive(Debug)]
 pub struct Definitions {
@@ -150,9 +153,9 @@ impl Definitions {
             fields.blocks(field, |block| self.add_check(file, block))?;
         }
         for (key, item) in fields.unknown() {
-            // The agent's own settings often share the folder, but none of them has a name.
+            // The agent's own settings often share the folder. A name gives a misspelt service away.
             let is_named = |it| Fields::of(it, Source::File).is_ok_and(|mut it| it.is_set("name"));
-            if item.one_or_many().iter().any(is_named) {
+            if item.one_or_many().iter().any(is_named) && !NAMED_SETTINGS.contains(&key.as_str()) {
                 return Err(item.mistake("is not service, services, check or checks").within(key));
             }
             self.note(file, &item.mistake("is ignored: it is no service or check").within(key));

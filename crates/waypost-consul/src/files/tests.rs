@@ -49,7 +49,7 @@ fn services(text: &str) -> Vec<Register> {
 fn every_way_to_write_a_service_means_the_same() {
     let block = r#"name = "orders", id = "orders-a", port = 3000"#;
     let check = r#"{ id = "orders-a-ttl" name = "heartbeat" ttl = "10s" }"#;
-    let json = r#"{"Name": "orders", "ID": "orders-a", "Port": 3000, "Tags": null,
+    let json = r#"{"Name": "orders", "ID": "orders-a", "Port": 3000.0, "Tags": null,
                    "Check": {"CheckID": "orders-a-ttl", "Name": "heartbeat", "TTL": "10s"}}"#;
     for text in [
         ORDERS.to_owned(),
@@ -114,12 +114,13 @@ fn an_id_that_is_used_twice_names_both_places() {
 
 #[test]
 fn what_has_no_effect_is_noted() {
-    let text = "datacenter = \"dc1\"\nservice { name = \"a\" connect { sidecar_service {} } }";
+    let text =
+        "node_meta { name = \"n\" }\nservice { name = \"a\" connect { sidecar_service {} } }";
     assert_eq!(
         read(text).unwrap().notes(),
         [
             "f:2: connect: is ignored: waypost has no service mesh",
-            "f:1: datacenter: is ignored: it is no service or check"
+            "f:1: node_meta: is ignored: it is no service or check"
         ]
     );
 }
@@ -130,6 +131,7 @@ fn a_folder_is_read_without_what_editors_leave_there() {
     for (name, text) in [("a.HCL", ORDERS), ("a.hcl~", "{"), ("._a.hcl", "{"), ("empty.json", "")] {
         std::fs::write(folder.path().join(name), text).unwrap();
     }
+    let _socket = std::os::unix::net::UnixListener::bind(folder.path().join("odd.json")).unwrap();
     let read = || Definitions::new(Host::default(), Name::DEFAULT).read(folder.path());
     assert_eq!(read().unwrap().service_count(), 1);
     std::fs::write(folder.path().join("wide.json"), b"\xff\xfe{\0}\0").unwrap();

@@ -3,7 +3,9 @@
 
 mod parse;
 
+use std::cell::Cell;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use regex_lite::Regex;
 use serde_json::{Value, json};
@@ -12,19 +14,28 @@ use serde_json::{Value, json};
 const MAPS: [&str; 5] =
     ["Meta", "NodeMeta", "ServiceMeta", "ServiceTaggedAddresses", "TaggedAddresses"];
 
+/// How long one query's patterns may run. Other requests wait meanwhile.
+const PATTERN_TIME: Duration = Duration::from_millis(250);
+
 #[derive(Debug)]
-pub(crate) enum Filter {
-    Any(Vec<Filter>),
-    All(Vec<Filter>),
-    Not(Box<Filter>),
+pub(crate) struct Filter {
+    expression: Expression,
+    spent_on_patterns: Cell<Duration>,
+}
+
+#[derive(Debug)]
+enum Expression {
+    Any(Vec<Expression>),
+    All(Vec<Expression>),
+    Not(Box<Expression>),
     Compare(Comparison),
 }
 
 #[derive(Debug)]
-pub(crate) struct Comparison {
+struct Comparison {
     selector: Vec<String>,
     test: Test,
-    /// Not the same as [`Filter::Not`]: over a list, it asks whether any one item fails the test.
+    /// Not the same as [`Expression::Not`]: over a list, it asks whether any one item fails the test.
     is_negated: bool,
 }
 
@@ -39,16 +50,35 @@ enum Test {
 impl Filter {
     /// Reads a filter for items that have the fields and types of `sample`.
     pub fn new(text: &str, sample: &Value) -> Result<Self, String> {
-        let filter = parse::parse(text)?;
-        filter.suits(sample).map(|()| filter)
+        let expression = parse::parse(text)?;
+        expression.suits(sample)?;
+        Ok(Self { expression, spent_on_patterns: Cell::default() })
     }
 
-    pub fn admits(&self, item: &Value) -> bool {
+    pub fn admits(&self, item: &Value) -> Result<bool, String> {
+        let verdict = self.expression.holds(item, &self.spent_on_patterns);
+        if self.spent_on_patterns.get() <= PATTERN_TIME {
+            return Ok(verdict);
+        }
+        Err(format!(
+            "its patterns ran for longer than the limit of {PATTERN_TIME:?}; simplify them"
+        ))
+    }
+}
+
+impl Expression {
+    fn holds(&self, item: &Value, spent: &Cell<Duration>) -> bool {
         match self {
-            Self::Any(parts) => parts.iter().any(|part| part.admits(item)),
-            Self::All(parts) => parts.iter().all(|part| part.admits(item)),
-            Self::Not(inner) => !inner.admits(item),
-            Self::Compare(comparison) => comparison.holds(item, &comparison.selector, false),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(item, spent)),
+            Self::All(parts) => parts.iter().all(|part| part.holds(item, spent)),
+            Self::Not(inner) => !inner.holds(item, spent),
+            Self::Compare(_) if spent.get() > PATTERN_TIME => false,
+            Self::Compare(comparison) => {
+                let start = matches!(comparison.test, Test::Matches(_)).then(Instant::now);
+                let verdict = comparison.holds(item, &comparison.selector, false);
+                spent.update(|spent| spent + start.map_or(Duration::ZERO, |start| start.elapsed()));
+                verdict
+            }
         }
     }
 
@@ -125,9 +155,14 @@ impl Test {
 
 /// Answers leave out some fields while they have their usual value, which filters still see.
 fn field<'a>(holder: &'a Value, key: &str, is_map: bool) -> Option<&'a Value> {
-    static USUAL: LazyLock<Value> = LazyLock::new(
-        || json!({"Kind": "", "Namespace": "default", "Partition": "default", "PeerName": "", "TaggedAddresses": {}}),
-    );
+    static USUAL: LazyLock<Value> = LazyLock::new(|| {
+        let (connect, proxy) = (json!({"Native": false}), json!({"DestinationServiceName": ""}));
+        json!({
+            "Connect": connect, "ServiceConnect": connect, "Proxy": proxy, "ServiceProxy": proxy,
+            "Kind": "", "Namespace": "default", "Partition": "default", "PeerName": "",
+            "TaggedAddresses": {},
+        })
+    });
     holder.get(key).or_else(|| USUAL.get(key).filter(|_| holder.is_object() && !is_map))
 }
 

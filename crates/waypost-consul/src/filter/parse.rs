@@ -9,7 +9,7 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
-use super::{Comparison, Filter, Test};
+use super::{Comparison, Expression, Test};
 use crate::scanner::Scanner;
 
 const MAX_BYTES: usize = 8192;
@@ -20,7 +20,7 @@ const MAX_PATTERN_BYTES: usize = 32 << 10;
 
 type Result<T> = std::result::Result<T, String>;
 
-pub(super) fn parse(text: &str) -> Result<Filter> {
+pub(super) fn parse(text: &str) -> Result<Expression> {
     if text.len() > MAX_BYTES {
         return Err(format!("is {} bytes long, and the limit is {MAX_BYTES}", text.len()));
     }
@@ -62,33 +62,33 @@ impl Operand {
 }
 
 impl Parser<'_> {
-    fn any(&mut self, depth: usize) -> Result<Filter> {
+    fn any(&mut self, depth: usize) -> Result<Expression> {
         let mut parts = vec![self.all(depth)?];
         while self.keyword("or") {
             parts.push(self.all(depth)?);
         }
-        Ok(Filter::Any(parts))
+        Ok(Expression::Any(parts))
     }
 
-    fn all(&mut self, depth: usize) -> Result<Filter> {
+    fn all(&mut self, depth: usize) -> Result<Expression> {
         let mut parts = vec![self.term(depth)?];
         while self.keyword("and") {
             parts.push(self.term(depth)?);
         }
-        Ok(Filter::All(parts))
+        Ok(Expression::All(parts))
     }
 
-    fn term(&mut self, depth: usize) -> Result<Filter> {
+    fn term(&mut self, depth: usize) -> Result<Expression> {
         if depth > MAX_DEPTH {
             return Err(format!("is nested beyond the limit of {MAX_DEPTH} levels"));
         }
         if self.keyword("not") {
-            Ok(Filter::Not(Box::new(self.term(depth + 1)?)))
+            Ok(Expression::Not(Box::new(self.term(depth + 1)?)))
         } else if self.sign("(") {
             let inner = self.any(depth + 1)?;
             self.sign(")").then_some(inner).ok_or_else(|| self.scanner.expected(")"))
         } else {
-            self.comparison().map(Filter::Compare)
+            self.comparison().map(Expression::Compare)
         }
     }
 

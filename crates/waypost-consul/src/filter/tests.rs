@@ -14,7 +14,7 @@ fn item() -> Value {
 }
 
 fn verdict(text: &str) -> Result<bool, String> {
-    Filter::new(text, &item()).map(|filter| filter.admits(&item()))
+    Filter::new(text, &item())?.admits(&item())
 }
 
 const TRUE: &[&str] = &[
@@ -76,6 +76,14 @@ fn a_bad_filter_is_refused_with_its_cause() {
         let error = verdict(text).unwrap_err();
         assert!(error.contains(words), "{text}: {error}");
     }
+}
+
+#[test]
+fn patterns_that_keep_the_server_busy_are_cut_short() {
+    let item = json!({"ID": "a".repeat(4096)});
+    let filter = Filter::new("ID matches `.{0,300}b`", &item).unwrap();
+    let error = (0..100_000).find_map(|_| filter.admits(&item).err()).unwrap();
+    assert!(error.contains("limit of 250ms"), "{error}");
 }
 
 /// Text, its verdict, and how tightly it binds: 0 for `or`, 1 for `and`, 2 for the rest.

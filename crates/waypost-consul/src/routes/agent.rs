@@ -29,8 +29,12 @@ pub(super) fn register_check(call: &Call<'_>, _: &Catalog) -> Commands {
 }
 
 pub(super) fn deregister_check(call: &Call<'_>, catalog: &Catalog) -> Commands {
-    let (owner, id) = own_check(call, catalog)?;
-    Ok(vec![Command::RemoveCheck(owner, id)])
+    let (host, id) = (call.host(), call.name()?);
+    Ok(vec![match id.strip_prefix("_service_maintenance:").map(str::parse) {
+        Some(Ok(id)) => Command::Drain(Owner::Instance(host.key(call.namespace(), id)), None),
+        _ if id.as_str() == "_node_maintenance" => Command::Drain(Owner::Node(host.node), None),
+        _ => Command::RemoveCheck(own_check(call, catalog)?.0, id),
+    }])
 }
 
 pub(super) fn beat(call: &Call<'_>, catalog: &Catalog, health: Health) -> Commands {

@@ -71,6 +71,8 @@ impl<'a> Call<'a> {
                 let namespace = value.parse().ok().filter(Name::is_dns_label);
                 self.selection.namespace = namespace.ok_or_else(|| bad(NAMESPACE_RULE))?;
             }
+            // A client may be set to look up in another datacenter, and still beats here.
+            "dc" if self.route.starts_with("agent/") || self.route == "catalog/datacenters" => {}
             "dc" => self.check_datacenter(&value)?,
             "partition" if value != "default" => return Err(bad("waypost has no partitions")),
             "peer" => return Err(bad("waypost has no peered clusters")),
@@ -129,7 +131,7 @@ impl<'a> Call<'a> {
 
     /// Makes the reply once for all who ask the same of what `memo` belongs to.
     pub fn shared(&self, memo: &Memo, make: impl FnOnce() -> Result<Reply>) -> Result<Reply> {
-        memo.variant(&(self.route, self.name().ok(), self.selection.clone()), make)
+        memo.try_variant(&(self.route, self.name().ok(), self.selection.clone()), make)
     }
 }
 

@@ -34,11 +34,11 @@ fn body_for_here<T>(
 /// Each service's name, with the tags of all its instances.
 pub(super) fn services(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     call.shared(catalog.memo(), || {
-        let (passes, mut services) = (call.selection.sieve()?, BTreeMap::new());
+        let (sift, mut services) = (call.selection.sieve()?, BTreeMap::new());
         for view in catalog.services(call.namespace()) {
             let entries = view.entries().iter().filter(|it| call.selection.admits_node(&it.node));
             let mut seen = HashSet::new();
-            for entry in entries.map(|it| call.site.catalog_entry(it)).filter(&passes) {
+            for entry in sift(entries.map(|it| call.site.catalog_entry(it)).collect())? {
                 let tags: &mut Vec<_> = services.entry(view.key().name.as_str()).or_default();
                 tags.extend(entry.service_tags.iter().filter(|tag| seen.insert(*tag)));
             }
@@ -77,7 +77,7 @@ fn node_and_services<'a>(
 ) -> Result<(Option<&'a Node>, Vec<Service<'a>>)> {
     let node = catalog.node(&call.name()?).map(AsRef::as_ref);
     let records = node.into_iter().flat_map(|node| records_on(call, catalog, node));
-    Ok((node, records.map(|it| call.site.service(it)).filter(call.selection.sieve()?).collect()))
+    Ok((node, call.selection.sift(records.map(|it| call.site.service(it)))?))
 }
 
 /// The instances on `node` that are in the call's namespace.

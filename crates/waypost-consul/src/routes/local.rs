@@ -15,7 +15,7 @@ use crate::wire::{Check, Service, service_checks};
 
 pub(super) fn services(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     let services = own_records(call, catalog).map(|record| call.site.agent_service(record));
-    let by_id = services.filter(call.selection.sieve()?).map(|service| (service.id, service));
+    let by_id = call.selection.sift(services)?.into_iter().map(|service| (service.id, service));
     call.selection.json(&by_id.collect::<BTreeMap<_, _>>())
 }
 
@@ -26,7 +26,7 @@ pub(super) fn service(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
 pub(super) fn checks(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     let checks =
         node_checks(call, catalog).chain(own_records(call, catalog).flat_map(service_checks));
-    let by_id = checks.filter(call.selection.sieve()?).map(|check| (check.id.clone(), check));
+    let by_id = call.selection.sift(checks)?.into_iter().map(|check| (check.id.clone(), check));
     call.selection.json(&by_id.collect::<BTreeMap<_, _>>())
 }
 

@@ -111,7 +111,7 @@ impl Consul {
     fn look_up(&self, call: &Call<'_>, read: ReadService) -> Answer {
         let view = self.registry.catalog().view(&call.service_key()?);
         let make = || Ok(read(call, &view)?.at_index(view.index()));
-        view.memo().variant(&(call.route, call.selection.clone()), make)
+        view.memo().try_variant(&(call.route, call.selection.clone()), make)
     }
 
     fn query(&self, call: &Call<'_>, scope: Scope, read: Read) -> Answer {

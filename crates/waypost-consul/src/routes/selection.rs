@@ -43,12 +43,27 @@ impl Selection {
     }
 
     /// The filter, made ready for items of the shape `T`.
-    pub fn sieve<T: Serialize + Default>(&self) -> Result<impl Fn(&T) -> bool + use<T>> {
+    pub fn sieve<T: Serialize + Default>(
+        &self,
+    ) -> Result<impl Fn(Vec<T>) -> Result<Vec<T>> + use<T>> {
         let json = |item: &T| serde_json::to_value(item).unwrap_or_default();
+        let bad = |problem| Reply::bad_request(format!("filter: {problem}"));
         let filter = self.has_filter().then(|| Filter::new(&self.filter, &json(&T::default())));
-        let filter =
-            filter.transpose().map_err(|it| Reply::bad_request(format!("filter: {it}")))?;
-        Ok(move |item: &T| filter.as_ref().is_none_or(|filter| filter.admits(&json(item))))
+        let filter = filter.transpose().map_err(bad)?;
+        Ok(move |items: Vec<T>| {
+            let Some(filter) = &filter else { return Ok(items) };
+            let judge =
+                |item| filter.admits(&json(&item)).map(|is_in| is_in.then_some(item)).transpose();
+            items.into_iter().filter_map(judge).collect::<std::result::Result<_, _>>().map_err(bad)
+        })
+    }
+
+    /// Those `items` that pass the filter.
+    pub fn sift<T: Serialize + Default>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<T>> {
+        self.sieve()?(items.into_iter().collect())
     }
 
     /// Answers with the list of those `items` that pass the filter.
@@ -56,7 +71,7 @@ impl Selection {
         &self,
         items: impl IntoIterator<Item = T>,
     ) -> Result<Reply> {
-        self.json(&items.into_iter().filter(self.sieve()?).collect::<Vec<_>>())
+        self.json(&self.sift(items)?)
     }
 
     pub fn json(&self, value: &impl Serialize) -> Result<Reply> {

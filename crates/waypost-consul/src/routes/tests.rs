@@ -138,6 +138,33 @@ async fn what_gos_client_sends_for_unset_fields_is_unset() {
 }
 
 #[tokio::test]
+async fn an_agents_service_stays_its_own_after_the_catalog_overrides_its_tags() {
+    let consul = Consul::for_tests(1);
+    consul
+        .put("agent/service/register?dc=elsewhere", json!({"Name": "a", "Tags": ["replica"]}))
+        .await;
+    let service = json!({"Service": "a", "Tags": ["primary"]});
+    consul
+        .put("catalog/register", json!({"Node": "own", "SkipNodeUpdate": true, "Service": service}))
+        .await;
+    assert_eq!(consul.get("agent/service/a").await.json()["Tags"], json!(["primary"]));
+    consul.put("agent/service/deregister/a", Value::Null).await;
+}
+
+#[tokio::test]
+async fn removing_a_maintenance_check_ends_the_maintenance() {
+    let consul = Consul::for_tests(1);
+    consul.put("agent/service/register", json!({"Name": "a"})).await;
+    for (route, check) in
+        [("service/maintenance/a", "_service_maintenance:a"), ("maintenance", "_node_maintenance")]
+    {
+        consul.put(&format!("agent/{route}?enable=true"), Value::Null).await;
+        consul.put(&format!("agent/check/deregister/{check}"), Value::Null).await;
+        assert_eq!(consul.get("agent/checks").await.json(), json!({}));
+    }
+}
+
+#[tokio::test]
 async fn node_meta_and_filters_narrow_the_service_list() {
     let consul = Consul::for_tests(1);
     for (node, rack, tag) in [("n1", "r1", "x"), ("n2", "r2", "y")] {

@@ -133,7 +133,14 @@ impl Site {
             node: &node.name,
             address: text(node.spec.address.as_ref()),
             datacenter: &self.datacenter,
-            tagged_addresses: Cow::Borrowed(&node.spec.tagged_addresses),
+            tagged_addresses: match &node.spec.address {
+                Some(address) if self.is_member(node) && node.spec.tagged_addresses.is_empty() => {
+                    Cow::Owned(
+                        ["lan", "wan"].map(|tag| (tag.to_owned(), address.to_string())).into(),
+                    )
+                }
+                _ => Cow::Borrowed(&node.spec.tagged_addresses),
+            },
             meta: Cow::Borrowed(&node.spec.meta),
             indexes: Indexes { create_index: node.created, modify_index: node.modified },
         }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -37,6 +38,16 @@ impl Memo {
         K: PartialEq + Clone + Send + 'static,
         T: Clone + Send + 'static,
     {
+        let Ok(value) = self.try_variant(key, || Ok::<_, Infallible>(make()));
+        value
+    }
+
+    /// The same for a value that may fail to be made. A failure is not remembered.
+    pub fn try_variant<K, T, E>(&self, key: &K, make: impl FnOnce() -> Result<T, E>) -> Result<T, E>
+    where
+        K: PartialEq + Clone + Send + 'static,
+        T: Clone + Send + 'static,
+    {
         self.get(Variants::<K, T>::default).get(key, make)
     }
 }
@@ -53,18 +64,18 @@ impl<K, T> Default for Variants<K, T> {
 }
 
 impl<K: PartialEq + Clone, T: Clone> Variants<K, T> {
-    fn get(&self, key: &K, make: impl FnOnce() -> T) -> T {
+    fn get<E>(&self, key: &K, make: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
         // Held while making, so that a thousand watchers woken together encode only once.
         let mut known = self.0.lock();
         if let Some((_, value)) = known.iter().find(|(it, _)| it == key) {
-            return value.clone();
+            return Ok(value.clone());
         }
-        let value = make();
+        let value = make()?;
         if known.len() == MAX_VARIANTS {
             known.pop_front();
         }
         known.push_back((key.clone(), value.clone()));
-        value
+        Ok(value)
     }
 }
 

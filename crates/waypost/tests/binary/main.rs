@@ -1,11 +1,13 @@
 //! The `waypost` binary, used as its users use it.
 
 mod api;
+mod backends;
 mod cli;
 mod client;
 mod configuration;
 mod consul;
 mod crashes;
+mod examples;
 mod limits;
 mod resolvers;
 mod scale;

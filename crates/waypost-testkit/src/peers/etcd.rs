@@ -1,0 +1,49 @@
+use crate::{Finished, Peer, command, eventually, free_port, run};
+
+/// One member of an etcd cluster, which keeps its data in `data`.
+pub struct Etcd {
+    /// The program.
+    pub peer: Peer,
+    /// What `etcdctl` needs to reach it.
+    pub access: String,
+}
+
+impl Etcd {
+    /// Prepares a cluster of one that speaks `scheme`, with further `flags`.
+    pub fn new(scheme: &str, flags: &str) -> Self {
+        let [only] = Self::cluster(scheme, flags);
+        only
+    }
+
+    /// Prepares the members of a cluster.
+    pub fn cluster<const N: usize>(scheme: &str, flags: &str) -> [Self; N] {
+        let peer_urls = [(); N].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let all: Vec<_> = (0..N).map(|number| format!("n{number}={}", peer_urls[number])).collect();
+        std::array::from_fn(|number| {
+            let (port, peer_url, all) = (free_port(), &peer_urls[number], all.join(","));
+            let url = format!("{scheme}://127.0.0.1:{port}");
+            let arguments = format!(
+                "--name n{number} --data-dir data --logger zap --listen-client-urls {url} \
+                 --advertise-client-urls {url} --listen-peer-urls {peer_url} \
+                 --initial-advertise-peer-urls {peer_url} --initial-cluster {all} {flags}"
+            );
+            Self { peer: Peer::new("etcd", arguments, port), access: format!("--endpoints {url}") }
+        })
+    }
+
+    /// Starts it, and waits until it is healthy.
+    pub async fn start(&mut self) {
+        self.peer.start().await;
+        self.healthy().await;
+    }
+
+    /// Waits until it is part of a quorum.
+    pub async fn healthy(&self) {
+        eventually("etcd's health", async || self.ctl("endpoint health").await.code == 0).await;
+    }
+
+    /// Runs `etcdctl`.
+    pub async fn ctl(&self, arguments: &str) -> Finished {
+        run(command("etcdctl", &format!("{} {arguments}", self.access))).await
+    }
+}

@@ -1,0 +1,89 @@
+use serde_json::json;
+use waypost_client::Registration;
+use waypost_testkit::{Link, Peer, Process, eventually, free_port};
+
+use super::contract::Registry;
+use super::{follow, registered, sees};
+use crate::support::*;
+
+/// waypost as a registry of the kind that `SCHEME` names.
+pub struct Waypost<const SCHEME: char> {
+    peer: Peer,
+    dns: u16,
+}
+
+impl<const SCHEME: char> Registry for Waypost<SCHEME> {
+    const HAS_TAGS: bool = SCHEME != 'd';
+
+    async fn prepare() -> Self {
+        let (http, dns) = (free_port(), free_port());
+        let arguments =
+            format!("serve --data-dir data --http 127.0.0.1:{http} --dns 127.0.0.1:{dns}");
+        Self { peer: Peer::new(BINARY, arguments, http), dns }
+    }
+
+    fn peer(&mut self) -> &mut Peer {
+        &mut self.peer
+    }
+
+    async fn start(&mut self) {
+        self.peer.start().await;
+    }
+
+    fn url(&self, port: u16) -> String {
+        match SCHEME {
+            'c' => format!("consul://127.0.0.1:{port}?wait=1s"),
+            'd' => format!("dns://127.0.0.1:{port}/default.svc.waypost.internal?min=100ms"),
+            _ => format!("waypost://127.0.0.1:{port}"),
+        }
+    }
+
+    fn read_port(&mut self) -> u16 {
+        if SCHEME == 'd' { self.dns } else { self.peer.port }
+    }
+
+    fn registration_url(&self, port: u16) -> String {
+        if SCHEME == 'd' { format!("waypost://127.0.0.1:{port}") } else { self.url(port) }
+    }
+}
+
+contract!(Waypost<'w'>);
+
+mod as_consul {
+    contract!(super::Waypost<'c'>);
+}
+
+mod as_dns {
+    contract!(super::Waypost<'d'>);
+}
+
+#[tokio::test]
+async fn a_client_moves_to_the_next_server_when_one_fails() {
+    let server = server().await;
+    let links = [Link::to(server.http.port()).await, Link::to(server.http.port()).await];
+    let url = format!("waypost://127.0.0.1:{},127.0.0.1:{}", links[0].port, links[1].port);
+    let instancer = follow(&url);
+    let registrar = registered(&url, Registration::new("orders", 0)).await;
+    sees(&instancer, &[0]).await;
+
+    links[0].cut();
+    server.register("b", orders(2, json!({}))).await;
+    sees(&instancer, &[0, 3000]).await;
+    registrar.deregister().await.unwrap();
+    sees(&instancer, &[3000]).await;
+}
+
+#[tokio::test]
+async fn watch_follows_another_kind_of_registry_through_an_outage() {
+    let server = server().await;
+    let link = Link::to(server.http.port()).await;
+    let from = format!("watch orders --from consul://127.0.0.1:{}", link.port);
+    let mut watch = Process::start(command(BINARY, &from));
+    assert!(watch.line().await.ends_with("  orders  no instances"));
+    eventually("the query", async || server.metric("watchers").await == 1).await;
+    link.cut();
+    eventually("the cut", async || server.metric("watchers").await == 0).await;
+    server.register("a", orders(1, json!({}))).await;
+    link.mend();
+    assert!(watch.line().await.ends_with("  orders  127.0.0.1:3000"));
+}
