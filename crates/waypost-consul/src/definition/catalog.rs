@@ -76,7 +76,7 @@ pub(crate) fn deregistration(
     Ok(match (fields.parsed("service_id")?, fields.parsed("check_id")?) {
         (Some(id), _) => {
             let key = InstanceKey { namespace, id, node };
-            catalog.record(&key).is_some().then(|| Command::Deregister(Owner::Instance(key)))
+            catalog.record(&key).is_some().then_some(Command::Deregister(Owner::Instance(key)))
         }
         (None, Some(id)) => {
             catalog.check_owner(&node, &namespace, &id).map(|it| Command::RemoveCheck(it, id))

@@ -122,12 +122,11 @@ async fn a_member_that_is_cut_off_from_its_cluster_is_left_for_another() {
 #[tokio::test]
 #[ignore = "needs etcd"]
 async fn a_token_that_has_expired_is_replaced() {
-    let certificates = Certificates::issue();
-    let (public, private) = (certificates.path("server.pem"), certificates.path("server.key"));
-    let (etcd, url) = started(&format!(
-        "--auth-token jwt,pub-key={public},priv-key={private},sign-method=ES256,ttl=2s"
-    ))
-    .await;
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secret, "a secret").unwrap();
+    let secret = secret.path().display();
+    let (etcd, url) =
+        started(&format!("--auth-token jwt,priv-key={secret},sign-method=HS256,ttl=5s")).await;
     for step in [
         "user add root:root",
         "user grant-role root root",
@@ -148,7 +147,7 @@ async fn a_token_that_has_expired_is_replaced() {
     sees(&early, &[1]).await;
 
     // The lifetime passes on etcd's clock.
-    tokio::time::sleep(Duration::from_secs(5)).await;
+    tokio::time::sleep(Duration::from_secs(7)).await;
     let _second = discovery.register(Registration::new("orders", 2)).unwrap();
     first.deregister().await.unwrap();
     sees(&early, &[2]).await;

@@ -150,6 +150,7 @@ async fn a_refusal_names_the_role_and_a_new_token_is_used_at_once() {
     let rule = json!({"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]});
     let binding = json!({"roleRef": {"kind": "Role", "name": "r"}, "subjects": [{"kind": "User", "name": "reader"}]});
     for (kind, mut object) in [("Role", json!({"rules": [rule]})), ("RoleBinding", binding)] {
+        object["metadata"] = json!({"name": "r"});
         (object["apiVersion"], object["kind"]) = (json!(format!("{rbac}/v1")), json!(kind));
         cluster
             .apply(
