@@ -41,6 +41,12 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Hints that a connection to `instance` failed. It must not block. The default does nothing.
     fn suspect(&self, _instance: &Instance) {}
+
+    /// The hosts and ports of a registry that takes registrations.
+    #[doc(hidden)]
+    fn servers(&self) -> &[(waypost_core::Address, u16)] {
+        &[]
+    }
 }
 
 /// One instance's place in a registry. Each call may be cancelled.

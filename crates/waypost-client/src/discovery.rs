@@ -32,6 +32,12 @@ impl Discovery {
         InstancerBuilder::new(self.0.clone(), service.into())
     }
 
+    /// This host's address on its route to the registry. It is here for the `waypost` binary.
+    #[doc(hidden)]
+    pub async fn own_address(&self) -> Result<std::net::IpAddr, Error> {
+        backends::own_address::towards_any(self.0.servers()).await
+    }
+
     /// Starts keeping an instance registered. Without a TTL it gets one of 10 s.
     ///
     /// # Panics

@@ -17,18 +17,15 @@
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
-use http::{HeaderMap, Request, Response, Uri};
+use http::{Request, Response, Uri};
 use tonic::{Code, Status};
 
-use crate::transport::{Protocol, Route, Terms};
+use crate::transport::{Route, Terms};
 use crate::{Body, CallError, CallOptions, Instancer, Reason};
-
-const TIMEOUT_HEADER: &str = "grpc-timeout";
 
 /// What a generated client takes in place of `tonic::transport::Channel`. Clones share it.
 ///
@@ -71,7 +68,7 @@ impl ChannelBuilder {
     /// Outside a Tokio runtime.
     pub fn build(self) -> Channel {
         let service = self.instancer.service().to_owned();
-        let route = Route::new(self.instancer, Protocol::Http2, self.options);
+        let route = Route::new(self.instancer, self.options);
         Channel(Arc::new(Shared { route, service, idempotent: self.idempotent }))
     }
 }
@@ -97,45 +94,18 @@ impl Shared {
         &self,
         mut request: Request<tonic::body::Body>,
     ) -> Result<Response<Body>, Status> {
+        *request.version_mut() = http::Version::HTTP_2;
         let method = request.uri().path().trim_start_matches('/');
         let service = method.split('/').next().unwrap_or_default();
         let is_idempotent = self.idempotent.iter().any(|it| it == method || it == service);
-        // With neither there is none, since a client's stream may be long in getting its answer.
-        let deadlines = [self.route.deadline(), read_timeout(request.headers())];
-        let deadline = deadlines.into_iter().flatten().min().unwrap_or(Duration::MAX);
+        let terms = Terms::grpc(&self.route, request.headers(), is_idempotent);
         if request.uri().authority().is_none() {
             let path = request.uri().path_and_query().map_or("/", PathAndQuery::as_str);
             let url = Uri::builder().scheme("http").authority(&*self.service).path_and_query(path);
             let unfit = |_| Status::internal(format!("{:?} cannot be a host's name", self.service));
             *request.uri_mut() = url.build().map_err(unfit)?;
         }
-        // The policy's deadline is only for the response to start, so the instance is not told of it.
-        let is_callers = deadlines[1] == Some(deadline);
-        let announce = if is_callers { write_timeout } else { |_: &mut _, _| {} };
-        self.route.send(request, Terms { is_idempotent, deadline, announce }).await.map_err(status)
-    }
-}
-
-fn read_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(TIMEOUT_HEADER)?.to_str().ok()?;
-    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
-    let unit = match unit {
-        "H" => Duration::from_secs(3600),
-        "M" => Duration::from_secs(60),
-        "S" => Duration::from_secs(1),
-        "m" => Duration::from_millis(1),
-        "u" => Duration::from_micros(1),
-        "n" => Duration::from_nanos(1),
-        _ => return None,
-    };
-    unit.checked_mul(count.parse().ok()?)
-}
-
-/// Rounds up, so that the caller's deadline comes first. Too much for eight digits is left as it is.
-fn write_timeout(headers: &mut HeaderMap, left: Duration) {
-    let milliseconds = left.as_millis() + 1;
-    if let (..100_000_000, Ok(value)) = (milliseconds, format!("{milliseconds}m").parse()) {
-        headers.insert(TIMEOUT_HEADER, value);
+        self.route.send(request, terms).await.map_err(status)
     }
 }
 

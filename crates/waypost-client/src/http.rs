@@ -21,13 +21,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Method, Uri};
+use http::{Method, Uri, Version};
 pub use http::{Request, Response};
 use http_body_util::Full;
 use parking_lot::Mutex;
 
-use crate::retry::DEFAULT_DEADLINE;
-use crate::transport::{Protocol, Route, Terms};
+use crate::transport::{Route, Terms};
 use crate::{Body, BoxError, CallError, CallOptions, Discovery, Error, InstancerBuilder};
 
 /// How many services are followed at once. The one that was called least lately makes way.
@@ -56,7 +55,7 @@ struct Routes {
 pub struct ClientBuilder {
     discovery: Discovery,
     options: CallOptions,
-    protocol: Protocol,
+    version: Version,
     narrow: Box<dyn Fn(InstancerBuilder) -> InstancerBuilder + Send + Sync>,
 }
 
@@ -68,7 +67,7 @@ impl ClientBuilder {
 
     /// Speaks HTTP/2, which every instance must then do without being asked.
     pub fn http2(self) -> Self {
-        Self { protocol: Protocol::Http2, ..self }
+        Self { version: Version::HTTP_2, ..self }
     }
 
     /// Says which instances of each service to call, as in `|service| service.tag("v2")`.
@@ -94,7 +93,7 @@ impl Client {
     /// Prepares a client with other settings.
     pub fn builder(discovery: Discovery) -> ClientBuilder {
         let (options, narrow) = (CallOptions::default(), Box::new(|service| service));
-        ClientBuilder { discovery, options, protocol: Protocol::Http1, narrow }
+        ClientBuilder { discovery, options, version: Version::HTTP_11, narrow }
     }
 
     /// Sends a `GET` to `http://SERVICE/PATH`.
@@ -112,14 +111,14 @@ impl Client {
     }
 
     /// Sends any request to `http://SERVICE/PATH`. The body may be a `String` or a stream.
-    pub async fn request<B>(&self, request: Request<B>) -> Result<Response<Body>, CallError>
+    pub async fn request<B>(&self, mut request: Request<B>) -> Result<Response<Body>, CallError>
     where
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let route = self.route(service_in(request.uri())?)?;
-        let deadline = route.deadline().unwrap_or(DEFAULT_DEADLINE);
-        let is_idempotent = request.method().is_idempotent();
-        route.send(request, Terms { is_idempotent, deadline, announce: |_, _| {} }).await
+        let terms = Terms::http(&route, request.method());
+        *request.version_mut() = self.0.settings.version;
+        route.send(request, terms).await
     }
 
     fn route(&self, service: &str) -> Result<Arc<Route>, Error> {
@@ -129,13 +128,13 @@ impl Client {
             *last_used = *calls;
             return Ok(route.clone());
         }
-        let ClientBuilder { discovery, options, protocol, narrow } = &self.0.settings;
+        let ClientBuilder { discovery, options, narrow, .. } = &self.0.settings;
         let instancer = narrow(discovery.service(service)).watch()?;
         if by_service.len() == MAX_SERVICES {
             let oldest = by_service.values().map(|(_, last_used)| *last_used).min();
             by_service.retain(|_, (_, last_used)| Some(*last_used) != oldest);
         }
-        let route = Arc::new(Route::new(instancer, *protocol, *options));
+        let route = Arc::new(Route::new(instancer, *options));
         by_service.insert(service.to_owned(), (route.clone(), *calls));
         Ok(route)
     }

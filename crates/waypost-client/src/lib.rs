@@ -55,6 +55,13 @@ mod retry;
 #[cfg(feature = "_transport")]
 mod transport;
 
+/// What waypost's own router is built on. It may change in any release.
+#[doc(hidden)]
+#[cfg(feature = "_transport")]
+pub mod relay {
+    pub use crate::transport::{Route, Silence, Terms};
+}
+
 /// Compiles the manual's examples.
 #[cfg(all(doctest, feature = "http"))]
 #[doc = include_str!("../../../docs/client.md")]

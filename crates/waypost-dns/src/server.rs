@@ -33,9 +33,9 @@ impl Server {
         let server =
             Self { address: listener.local_addr()?, ports, stop: CancellationToken::new() };
         let responder = Arc::new(Responder::new(config, registry, metrics));
-        for port in server.ports.iter().cloned() {
-            let (responder, runtime, stop) =
-                (responder.clone(), Handle::current(), server.stop.clone());
+        for port in &server.ports {
+            let (port, responder, runtime, stop) =
+                (port.clone(), responder.clone(), Handle::current(), server.stop.clone());
             let serve = move || udp::serve(&port, &responder, &runtime, &stop);
             thread::Builder::new().name("dns".to_owned()).spawn(serve)?;
         }

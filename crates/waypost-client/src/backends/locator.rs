@@ -9,6 +9,9 @@ use waypost_core::Address;
 
 use crate::Error;
 
+const BROKEN_PASSWORD: &str =
+    "the URL's host is not valid; percent-encode any / or ? in a password";
+
 /// A back end takes the parts that it knows, and then [`finish`](Self::finish) refuses the rest.
 pub(crate) struct Locator {
     pub scheme: String,
@@ -41,6 +44,13 @@ impl Locator {
         let (user, hosts) =
             authority.rsplit_once('@').map_or((None, authority), |it| (Some(it.0), it.1));
 
+        // Errors quote hosts and options, which would then be pieces of the password.
+        if path.contains('@')
+            || query.split('&').any(|it| it.split('=').next().is_some_and(|it| it.contains('@')))
+        {
+            return Err(Error::invalid(BROKEN_PASSWORD));
+        }
+
         let written = written.to_ascii_lowercase();
         let (scheme, tls) = match written.as_str() {
             "http" => ("waypost", false),
@@ -55,10 +65,7 @@ impl Locator {
         let host = |text: &str| match (Address::split_port(text), text.parse()) {
             (Some((address, port)), _) => Ok((address, Some(port))),
             (None, Ok(address)) => Ok((address, implied_port)),
-            // What looks like a host is then the start of a password.
-            (None, Err(_)) if url.contains('@') => Err(Error::invalid(
-                "the URL's host is not valid; percent-encode any / or ? in a password",
-            )),
+            (None, Err(_)) if url.contains('@') => Err(Error::invalid(BROKEN_PASSWORD)),
             (None, Err(_)) => {
                 Err(Error::invalid(format!("{text:?} in the URL is not HOST or HOST:PORT")))
             }

@@ -42,7 +42,7 @@ mod heartbeat;
 mod kubernetes;
 mod lines;
 mod locator;
-mod own_address;
+pub(crate) mod own_address;
 #[cfg(feature = "_rest")]
 mod servers;
 mod source;

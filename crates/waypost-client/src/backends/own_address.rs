@@ -24,7 +24,7 @@ pub(crate) async fn complete(
     Ok((address, id))
 }
 
-async fn towards_any(servers: &[(Address, u16)]) -> Result<IpAddr, Error> {
+pub(crate) async fn towards_any(servers: &[(Address, u16)]) -> Result<IpAddr, Error> {
     let mut failure = Error::unavailable("there is no registry to reach");
     for (host, port) in servers {
         let server = host.with_port(*port);

@@ -48,6 +48,15 @@ impl Servers {
         })
     }
 
+    pub fn one_by_one(&self) -> impl Iterator<Item = Self> {
+        self.addresses.iter().zip(&self.bases).map(|(address, base)| Self {
+            addresses: vec![address.clone()],
+            bases: vec![base.clone()],
+            preferred: AtomicUsize::new(0),
+            client: self.client.clone(),
+        })
+    }
+
     /// Asks each server in turn until one gives an answer of its own, which may be a refusal.
     pub async fn send(
         &self,

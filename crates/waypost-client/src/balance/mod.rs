@@ -79,14 +79,16 @@ impl<S> Balancer<S> {
         self.pick_after(&[])
     }
 
-    /// Tells how the call on `pick` went. An unreachable instance is also hinted to the registry.
+    /// Tells how the call on `pick` went. An ejected or unreachable instance is hinted to the registry.
     pub fn report(&self, pick: &Pick<S>, outcome: Outcome) {
         let Endpoint { standing, instance, .. } = &**pick.shared();
-        if self.0.ejection.judge(standing, outcome) {
+        let is_ejected = self.0.ejection.judge(standing, outcome);
+        if is_ejected {
             tracing::info!(service = instance.service, "ejected {}", instance.authority());
-            if outcome == Outcome::Unreachable {
-                self.endpointer().instancer().suspect(instance);
-            }
+        }
+        // A crash may eject it by breaking the calls under way, before any connect has failed.
+        if is_ejected || outcome == Outcome::Unreachable {
+            self.endpointer().instancer().suspect(instance);
         }
     }
 

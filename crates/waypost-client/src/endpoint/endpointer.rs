@@ -37,6 +37,8 @@ struct Snapshot<S> {
     tiers: Option<Arc<[Tier<S>]>>,
     /// The registry's latest error, and when the run of errors began.
     failure: Option<(Error, Instant)>,
+    /// When it last went from having endpoints to having none.
+    emptied: Option<Instant>,
     /// Why the factory left an instance out, if it did.
     refusal: Option<Error>,
 }
@@ -49,7 +51,8 @@ impl<S: Send + Sync + 'static> Endpointer<S> {
     /// Outside a Tokio runtime.
     pub fn new(instancer: Instancer, factory: impl Factory<Endpoint = S>) -> Self {
         let mut states = instancer.states();
-        let mut workshop = Workshop { factory, made: HashMap::new(), last: None, refusal: None };
+        let mut workshop =
+            Workshop { factory, made: HashMap::new(), last: None, emptied: None, refusal: None };
         let first = states.borrow_and_update().clone();
         let snapshot = Arc::new(ArcSwap::from_pointee(workshop.follow(first)));
         let (announce, published) = watch::channel(());
@@ -110,6 +113,16 @@ impl<S> Endpointer<S> {
         }
     }
 
+    /// Waits for an endpoint, until `time` has passed since the last one left.
+    pub(crate) async fn replacement(&self, time: Duration) {
+        let Some(emptied) = self.shared.snapshot.load().emptied else { return };
+        let (mut published, left) =
+            (self.shared.published.clone(), time.saturating_sub(emptied.elapsed()));
+        if !left.is_zero() {
+            _ = timeout(left, published.wait_for(|()| self.with_tiers(|_| Some(())).is_ok())).await;
+        }
+    }
+
     /// Lets `choose` see one snapshot that is not empty, without taking a lock.
     pub(crate) fn with_tiers<T>(
         &self,
@@ -143,6 +156,7 @@ struct Workshop<F: Factory> {
     factory: F,
     made: HashMap<InstanceKey, Arc<Endpoint<F::Endpoint>>>,
     last: Option<(Instances, Tiers<F>)>,
+    emptied: Option<Instant>,
     refusal: Option<Error>,
 }
 
@@ -155,7 +169,7 @@ impl<F: Factory> Workshop<F> {
             self.last = Some((new.clone(), self.make_all(new)));
         }
         let tiers = self.last.as_ref().map(|(_, tiers)| tiers.clone());
-        Snapshot { tiers, failure, refusal: self.refusal.clone() }
+        Snapshot { tiers, failure, emptied: self.emptied, refusal: self.refusal.clone() }
     }
 
     fn make_all(&mut self, instances: &[Instance]) -> Tiers<F> {
@@ -172,6 +186,9 @@ impl<F: Factory> Workshop<F> {
                 }
                 Err(error) => self.refusal = Some(error),
             }
+        }
+        if members.is_empty() && !earlier.is_empty() {
+            self.emptied = Some(Instant::now());
         }
         if let Some(error) = self.refusal.as_ref().filter(|_| !has_warned) {
             tracing::warn!("{error}");

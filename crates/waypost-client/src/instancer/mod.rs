@@ -1,5 +1,6 @@
 //! Follows one service, for any number of subscribers.
 
+mod derived;
 mod follow;
 mod subscription;
 

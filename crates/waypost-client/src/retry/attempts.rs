@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout_at};
 use tower::retry::budget::{Budget, TpsBudget};
 
@@ -56,13 +57,19 @@ impl<S> Attempts<'_, S> {
     /// The endpoint for the next attempt.
     pub async fn next(&mut self) -> Result<Pick<S>, CallError> {
         let balancer = &self.retrier.balancer;
-        if self.tried.is_empty() {
-            balancer.endpointer().first_answer(FIRST_ANSWER.min(self.time_left())).await;
-        } else if self.pause >= self.time_left() {
+        if !self.tried.is_empty() && self.pause >= self.time_left() {
             return Err(self.give_up(Reason::Deadline));
-        } else if !self.pause.is_zero() {
-            sleep(self.pause).await;
         }
+        if !self.pause.is_zero() {
+            Box::pin(sleep(self.pause)).await;
+        }
+        if let Ok(pick) = balancer.pick_after(&self.tried) {
+            return Ok(pick);
+        }
+        let (endpointer, replacement) = (balancer.endpointer(), self.retrier.policy.replacement);
+        let news =
+            endpointer.first_answer(FIRST_ANSWER).then(|()| endpointer.replacement(replacement));
+        _ = Box::pin(timeout_at(self.deadline, news)).await;
         balancer.pick_after(&self.tried).map_err(|error| self.give_up(Reason::Discovery(error)))
     }
 
@@ -71,10 +78,17 @@ impl<S> Attempts<'_, S> {
         pick: &Pick<S>,
         attempt: impl Future<Output = T>,
     ) -> Result<T, CallError> {
-        timeout_at(self.deadline, attempt).await.map_err(|_| {
-            self.note(pick, Some(Outcome::Failure), "no answer before the deadline".into());
-            self.give_up(Reason::Deadline)
-        })
+        timeout_at(self.deadline, attempt).await.map_err(|_| self.miss_deadline(pick))
+    }
+
+    pub fn miss_deadline(&mut self, pick: &Pick<S>) -> CallError {
+        self.note(pick, Some(Outcome::Failure), "no answer before the deadline".into());
+        self.give_up(Reason::Deadline)
+    }
+
+    #[cfg(feature = "_transport")]
+    pub fn extend(&mut self, time: Duration) {
+        self.deadline += time;
     }
 
     pub fn succeed(&self, pick: &Pick<S>) {

@@ -12,6 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tower::{Service, ServiceExt};
 
+#[cfg(feature = "_transport")]
+pub(crate) use self::attempts::Attempts;
 pub(crate) use self::attempts::Retrier;
 pub use self::error::{Attempt, CallError, Reason};
 pub(crate) use self::policy::DEFAULT_DEADLINE;

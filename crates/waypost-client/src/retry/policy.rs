@@ -28,6 +28,7 @@ pub enum Verdict {
 pub struct RetryPolicy {
     pub(super) max_attempts: usize,
     pub(super) deadline: Option<Duration>,
+    pub(super) replacement: Duration,
     budget_percent: u16,
     budget_floor: u16,
 }
@@ -35,7 +36,13 @@ pub struct RetryPolicy {
 impl Default for RetryPolicy {
     /// Five attempts, and a budget of 20% of calls plus 10 retries a second.
     fn default() -> Self {
-        Self { max_attempts: 5, deadline: None, budget_percent: 20, budget_floor: 10 }
+        Self {
+            max_attempts: 5,
+            deadline: None,
+            replacement: Duration::ZERO,
+            budget_percent: 20,
+            budget_floor: 10,
+        }
     }
 }
 
@@ -49,6 +56,12 @@ impl RetryPolicy {
     /// a gRPC call goes by its own timeout.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Lets calls wait for a new instance during the first `time` after a service has lost its last.
+    /// By default they fail at once.
+    pub fn wait_for_replacement(self, time: Duration) -> Self {
+        Self { replacement: time, ..self }
     }
 
     /// Limits retries to `percent` of the calls of the last 10 s, plus `floor` a second, so that

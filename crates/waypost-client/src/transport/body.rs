@@ -1,26 +1,35 @@
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::Response;
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use waypost_core::Instance;
 
-use super::connections::Connections;
+use super::connections::{Answer, Connections};
+use super::idle::Sender;
 use crate::{BoxError, Pick};
 
 const MAX_WHOLE_BYTES: usize = 64 << 20;
 
-/// A response's body. The call counts as under way until this ends or is dropped.
+/// A response's body. The call counts as under way until this is dropped.
 pub struct Body {
     incoming: Incoming,
-    pick: Option<Pick<Connections>>,
+    sender: Option<Sender>,
+    pick: Pick<Connections>,
 }
 
 impl Body {
-    pub(super) fn new(incoming: Incoming, pick: Pick<Connections>) -> Self {
-        Self { incoming, pick: Some(pick) }
+    pub(super) fn attach((response, sender): Answer, pick: Pick<Connections>) -> Response<Self> {
+        response.map(|incoming| Self { incoming, sender, pick })
+    }
+
+    /// The instance that answered.
+    pub fn instance(&self) -> &Instance {
+        self.pick.instance()
     }
 
     /// All of it. More than 64 MiB is an error; read that as an `http_body::Body`.
@@ -42,11 +51,7 @@ impl http_body::Body for Body {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(context));
-        if !matches!(frame, Some(Ok(_))) {
-            self.pick = None;
-        }
-        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+        Pin::new(&mut self.incoming).poll_frame(context).map_err(Into::into)
     }
 
     fn is_end_stream(&self) -> bool {
@@ -55,6 +60,15 @@ impl http_body::Body for Body {
 
     fn size_hint(&self) -> SizeHint {
         self.incoming.size_hint()
+    }
+}
+
+impl Drop for Body {
+    /// If the body was not read to its end, the connection closes instead of becoming ready.
+    fn drop(&mut self) {
+        if let Some(sender) = self.sender.take() {
+            self.pick.endpoint().idle.put(sender);
+        }
     }
 }
 

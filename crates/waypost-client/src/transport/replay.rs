@@ -13,13 +13,15 @@ use parking_lot::Mutex;
 
 use crate::BoxError;
 
-pub(super) struct Recording(Arc<Mutex<Tape>>);
+/// `None` for an empty body, which most requests have.
+pub(super) struct Recording(Option<Arc<Mutex<Tape>>>);
 
 struct Tape {
     source: UnsyncBoxBody<Bytes, BoxError>,
     length: Option<u64>,
     /// All that was read from the source, or `None` once that is over the limit.
     frames: Option<Vec<Kept>>,
+    frames_read: u64,
     room: usize,
     has_ended: bool,
     is_broken: bool,
@@ -33,8 +35,9 @@ enum Kept {
 }
 
 /// One attempt's view of the body.
+#[derive(Default)]
 pub(super) struct Replay {
-    tape: Arc<Mutex<Tape>>,
+    tape: Option<Arc<Mutex<Tape>>>,
     number: u32,
     position: usize,
     sent: u64,
@@ -45,33 +48,47 @@ impl Recording {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        Self(Arc::new(Mutex::new(Tape {
+        if source.is_end_stream() {
+            return Self(None);
+        }
+        Self(Some(Arc::new(Mutex::new(Tape {
             length: source.size_hint().exact(),
-            has_ended: source.is_end_stream(),
             source: source.map_err(Into::into).boxed_unsync(),
             frames: Some(Vec::new()),
+            frames_read: 0,
             room: limit,
+            has_ended: false,
             is_broken: false,
             plays: 0,
-        })))
+        }))))
     }
 
     /// The body from its start.
     pub fn play(&self) -> Replay {
-        let mut tape = self.0.lock();
-        tape.plays += 1;
-        Replay { tape: self.0.clone(), number: tape.plays, position: 0, sent: 0 }
+        let number = self.inspect(|tape| {
+            tape.plays += 1;
+            tape.plays
+        });
+        Replay { tape: self.0.clone(), number, ..Replay::default() }
     }
 
     /// Whether another [`play`](Self::play) would give all of it.
     pub fn is_whole(&self) -> bool {
-        let tape = self.0.lock();
-        tape.frames.is_some() && !tape.is_broken
+        !self.inspect(|tape| tape.frames.is_none() || tape.is_broken)
     }
 
     /// Whether the caller's own body has failed.
     pub fn is_broken(&self) -> bool {
-        self.0.lock().is_broken
+        self.inspect(|tape| tape.is_broken)
+    }
+
+    /// A number that rises while the body is being read, and is 0 once it all has been.
+    pub fn progress(&self) -> u64 {
+        self.inspect(|tape| if tape.has_ended { 0 } else { tape.frames_read })
+    }
+
+    fn inspect<T: Default>(&self, look: impl FnOnce(&mut Tape) -> T) -> T {
+        self.0.as_ref().map(|tape| look(&mut tape.lock())).unwrap_or_default()
     }
 }
 
@@ -85,11 +102,10 @@ impl Tape {
             None if self.has_ended => None,
             None => {
                 let frame = ready!(Pin::new(&mut self.source).poll_frame(context));
-                self.has_ended = frame.is_none() || self.source.is_end_stream();
                 match &frame {
                     Some(Ok(frame)) => self.keep(frame),
                     Some(Err(_)) => self.is_broken = true,
-                    None => {}
+                    None => self.has_ended = true,
                 }
                 frame
             }
@@ -98,6 +114,8 @@ impl Tape {
     }
 
     fn keep(&mut self, frame: &Frame<Bytes>) {
+        self.frames_read += 1;
+        self.has_ended = self.source.is_end_stream();
         // Empty frames take room too, so that their number has a bound.
         let size = frame.data_ref().map_or(0, Bytes::len).max(1);
         let (Some(frames), Some(room)) = (&mut self.frames, self.room.checked_sub(size)) else {
@@ -110,19 +128,32 @@ impl Tape {
     }
 }
 
+impl Replay {
+    /// An earlier attempt may have gone on reading after this one was decided on.
+    fn obstacle(&self, tape: &Tape) -> Option<&'static str> {
+        if tape.plays != self.number {
+            Some("a later attempt has taken the body over")
+        } else if tape.is_broken {
+            Some("the request's body broke off")
+        } else if tape.frames.is_none() && self.position == 0 {
+            Some("the body is too large to send again")
+        } else {
+            None
+        }
+    }
+}
+
 impl Body for Replay {
     type Data = Bytes;
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let this = self.get_mut();
-        let mut tape = this.tape.lock();
-        if tape.plays != this.number {
-            return Poll::Ready(Some(Err("a later attempt has taken the body over".into())));
-        }
-        // An earlier attempt may have read past the limit just as this one was decided on.
-        if tape.frames.is_none() && this.position == 0 {
-            return Poll::Ready(Some(Err("the body is too large to send again".into())));
+        let Some(mut tape) = this.tape.as_deref().map(Mutex::lock) else {
+            return Poll::Ready(None);
+        };
+        if let Some(obstacle) = this.obstacle(&tape) {
+            return Poll::Ready(Some(Err(obstacle.into())));
         }
         let frame = ready!(tape.poll_frame(this.position, context));
         if let Some(Ok(frame)) = &frame {
@@ -133,14 +164,31 @@ impl Body for Replay {
     }
 
     fn is_end_stream(&self) -> bool {
-        let tape = self.tape.lock();
-        let has_caught_up =
-            tape.frames.as_ref().map_or(self.position > 0, |it| self.position >= it.len());
-        tape.plays == self.number && tape.has_ended && has_caught_up
+        self.tape.as_deref().map(Mutex::lock).is_none_or(|tape| {
+            let has_caught_up = self.position as u64 == tape.frames_read;
+            tape.has_ended && has_caught_up && self.obstacle(&tape).is_none()
+        })
     }
 
     fn size_hint(&self) -> SizeHint {
-        let left = self.tape.lock().length.map(|length| length.saturating_sub(self.sent));
-        left.map_or_else(SizeHint::new, SizeHint::with_exact)
+        let length = self.tape.as_ref().map_or(Some(0), |tape| tape.lock().length);
+        length.map_or_else(SizeHint::new, |it| SizeHint::with_exact(it.saturating_sub(self.sent)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_that_broke_under_an_earlier_attempt_is_never_passed_off_as_whole() {
+        let frames = [Ok(Frame::data(Bytes::from("half"))), Err("the disk failed")];
+        let recording = Recording::new(StreamBody::new(stream::iter(frames)), 100);
+        assert!(recording.play().collect().await.is_err());
+        let again = recording.play();
+        assert!(!again.is_end_stream() && again.collect().await.is_err());
     }
 }

@@ -105,7 +105,18 @@ async fn an_instance_that_is_unavailable_is_passed_over_or_else_heard() {
     let both = client([busy.clone(), well().await]);
     assert_eq!(both.get("http://orders/").await.unwrap().status(), 200);
     assert_eq!(both.post("http://orders/", "x").await.unwrap().status(), 503);
-    assert_eq!(send(&client([busy]), "GET", 0).await.unwrap(), "busy");
+    assert_eq!(send(&client([busy.clone()]), "GET", 0).await.unwrap(), "busy");
+
+    let list = Fixed::default();
+    let leave = {
+        let list = list.clone();
+        async move || (StatusCode::SERVICE_UNAVAILABLE, list.set([]))
+    };
+    list.set([serve(Router::new().fallback(leave)).await]);
+    assert_eq!(
+        Client::new(Discovery::new(list)).get("http://orders/").await.unwrap().status(),
+        503
+    );
 }
 
 #[tokio::test]

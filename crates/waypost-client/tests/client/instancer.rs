@@ -33,6 +33,20 @@ async fn the_same_set_in_another_order_or_with_repeats_is_no_news() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_derived_instancer_shares_the_watch_and_hears_only_its_own_news() {
+    let registry = Puppet::default();
+    let even = registry.instancer().filter_map(|it| (it.port % 2 == 0).then(|| it.clone()));
+    let mut events = even.subscribe();
+    registry.list(&[1, 2]).await;
+    assert_eq!(ports(&events.recv().await.unwrap()), [2]);
+    registry.list(&[2, 3]).await;
+    assert!(events.recv().now_or_never().is_none() && registry.watches().len() == 1);
+    registry.fail().await;
+    sleep(7 * SECOND).await;
+    assert!(events.recv().await.is_err() && even.stale_for().unwrap().as_secs() == 7);
+}
+
+#[tokio::test(start_paused = true)]
 async fn not_yet_known_failed_and_empty_differ() {
     let registry = Puppet::default();
     let instancer = registry.instancer();

@@ -113,6 +113,26 @@ async fn the_budget_keeps_retries_to_a_share_of_calls_plus_a_floor() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_waits_for_a_replacement_only_just_after_the_last_instance_has_left() {
+    let (registry, policy) =
+        (Puppet::default(), RetryPolicy::default().wait_for_replacement(2 * SECOND));
+    let caller = Caller::new(&registry, &[1], policy).await;
+    registry.list(&[]).await;
+    let replace = async {
+        sleep(SECOND).await;
+        registry.list(&[WELL]).await;
+    };
+    tokio::join!(caller.call(Verdict::Fail), replace).0.unwrap();
+
+    let start = Instant::now();
+    registry.list(&[]).await;
+    for _ in 0..2 {
+        caller.call(Verdict::Fail).await.unwrap_err();
+        assert_eq!(start.elapsed(), 2 * SECOND);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_empty_service_is_an_error_of_its_own() {
     let caller = Caller::new(&Puppet::default(), &[], RetryPolicy::default()).await;
     let error = caller.call(Verdict::Retry).await.unwrap_err();

@@ -23,6 +23,7 @@ fn a_bad_url_names_its_fault_and_no_secret() {
         ("static://?a=db:1&a=db:2", "twice"),
         ("eureka://db", "there are waypost, consul, etcd"),
         ("etcd://root:secret/word@db", "percent-encode"),
+        ("etcd://root:1234?secret@db", "percent-encode"),
         ("waypost://db?ca=ca.pem", "cannot have the option \"ca\""),
         ("waypost+tls://db?ca=/nowhere.pem", "cannot read ca=/nowhere.pem"),
     ] {

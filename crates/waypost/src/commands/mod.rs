@@ -14,7 +14,7 @@ use waypost_client::backends::waypost::Waypost;
 #[derive(Subcommand)]
 pub enum Command {
     /// Register an instance or renew its lease, or register what some files define
-    Register(register::Register),
+    Register(Box<register::Register>),
     /// Remove an instance at once
     Deregister(instance::Deregister),
     /// Take an instance out of answers and keep its record, or put it back

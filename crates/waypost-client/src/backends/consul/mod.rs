@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response};
-use waypost_core::Registration;
+use waypost_core::{Address, Registration};
 
 use super::Locator;
 use super::servers::{Servers, expect_success};
@@ -50,6 +50,18 @@ impl Consul {
 }
 
 impl Agent {
+    /// One for each host. A registration lives on the agent that took it, and no other knows it.
+    fn one_by_one(&self) -> Vec<Self> {
+        let Self { token, datacenter, namespace, wait, .. } = self;
+        let at = |servers| Self {
+            servers,
+            token: token.clone(),
+            datacenter: datacenter.clone(),
+            namespace: namespace.clone(),
+            wait: *wait,
+        };
+        self.servers.one_by_one().map(at).collect()
+    }
     async fn call(
         &self,
         method: Method,
@@ -68,7 +80,11 @@ impl Backend for Consul {
         Ok(updates(std::future::ready(Ok(queries::Queries::new(self.0.clone(), query)?))))
     }
 
+    fn servers(&self) -> &[(Address, u16)] {
+        &self.0.servers.addresses
+    }
+
     fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {
-        Ok(Some(Box::new(presence::Service::new(self.0.clone(), registration)?)))
+        Ok(Some(Box::new(presence::Service::new(self.0.one_by_one(), registration)?)))
     }
 }

@@ -1,6 +1,6 @@
 //! A service on the agent, with a TTL check in place of a lease.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,18 +19,30 @@ use crate::{Error, ErrorKind, Presence};
 const REAP_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Service {
-    agent: Arc<Agent>,
+    agents: Vec<Agent>,
+    /// The agent that it is with, and every one that it may have reached.
+    current: usize,
+    reached: BTreeSet<usize>,
     registration: Registration,
+    has_own_address: bool,
     /// The registration's own checks, after one that stands for its lease.
     checks: Vec<Check>,
 }
 
 impl Service {
-    pub fn new(agent: Arc<Agent>, registration: Registration) -> Result<Self, Error> {
+    pub fn new(agents: Vec<Agent>, registration: Registration) -> Result<Self, Error> {
         segment(&registration.service)?;
         let lease = registration.ttl.map(|ttl| Check::ttl(ttl).remove_after(REAP_AFTER));
         let checks = lease.into_iter().chain(registration.checks.iter().cloned()).collect();
-        Ok(Self { agent, registration, checks })
+        let has_own_address = registration.address.is_some();
+        Ok(Self {
+            agents,
+            current: 0,
+            reached: BTreeSet::new(),
+            registration,
+            has_own_address,
+            checks,
+        })
     }
 
     /// Consul's own name for it, so that tools which expect that find it.
@@ -49,10 +61,12 @@ impl Service {
         let checks = self.checks.iter().enumerate();
         let checks =
             checks.map(|(at, check)| check_definition(self.check_id(at), check, address, *port));
+        // With an agent on this host, only the node's address is of use to other hosts.
+        let is_useful = self.has_own_address || !address.ip().is_some_and(|ip| ip.is_loopback());
         json!({
             "ID": id,
             "Name": service,
-            "Address": address,
+            "Address": is_useful.then_some(address),
             "Port": port,
             "Tags": tags,
             "Meta": meta,
@@ -61,10 +75,22 @@ impl Service {
         })
     }
 
+    async fn register_with_current(&mut self) -> Result<(), Error> {
+        let agent = &self.agents[self.current];
+        let (address, _) =
+            own_address::complete(&mut self.registration, &agent.servers.addresses).await?;
+        let (definition, path) =
+            (self.definition(&address), "agent/service/register?replace-existing-checks=true");
+        self.reached.insert(self.current);
+        agent.call(Method::PUT, path, PATIENCE, |it| it.json(&definition)).await?;
+        // A check that the agent already had keeps its state, which may be critical.
+        self.beat(PATIENCE).await
+    }
+
     async fn beat(&self, patience: Duration) -> Result<(), Error> {
         for (position, _) in self.checks.iter().enumerate().filter(|(_, it)| it.ttl.is_some()) {
             let path = format!("agent/check/pass/{}", segment(&self.check_id(position))?);
-            self.agent.call(Method::PUT, &path, patience, |it| it).await?;
+            self.agents[self.current].call(Method::PUT, &path, patience, |it| it).await?;
         }
         Ok(())
     }
@@ -116,13 +142,11 @@ fn check_definition(id: String, check: &Check, address: &Address, port: u16) -> 
 #[async_trait]
 impl Presence for Service {
     async fn register(&mut self) -> Result<(), Error> {
-        let servers = &self.agent.servers.addresses;
-        let (address, _) = own_address::complete(&mut self.registration, servers).await?;
-        let definition = self.definition(&address);
-        let path = "agent/service/register?replace-existing-checks=true";
-        self.agent.call(Method::PUT, path, PATIENCE, |it| it.json(&definition)).await?;
-        // A check that the agent already had keeps its state, which may be critical.
-        self.beat(PATIENCE).await
+        let outcome = self.register_with_current().await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.current = (self.current + 1) % self.agents.len();
+        }
+        outcome
     }
 
     async fn keep(&mut self) -> Error {
@@ -138,7 +162,10 @@ impl Presence for Service {
     async fn deregister(&mut self) -> Result<(), Error> {
         let Some(id) = &self.registration.id else { return Ok(()) };
         let path = format!("agent/service/deregister/{}", segment(id)?);
-        match self.agent.call(Method::PUT, &path, PATIENCE, |it| it).await {
+        let leave = |at: usize| self.agents[at].call(Method::PUT, &path, PATIENCE / 2, |it| it);
+        // An agent that it has moved on from is probably still down.
+        let earlier = self.reached.iter().copied().filter(|at| *at != self.current).map(leave);
+        match tokio::join!(leave(self.current), futures_util::future::join_all(earlier)).0 {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }

@@ -3,17 +3,21 @@
 mod polling;
 mod resolver;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hickory_resolver::proto::rr::Name;
+use parking_lot::Mutex;
 
 use self::polling::{Polling, Question};
 use self::resolver::{Resolver, Settings};
 use super::Locator;
 use super::source::{refuse, refuse_tags, updates};
 use crate::{Backend, Error, Query, Updates};
+
+/// Beyond this many names, those that nobody is following are forgotten.
+const MAX_REMEMBERED: usize = 4096;
 
 pub(super) struct Dns {
     settings: Arc<Settings>,
@@ -22,6 +26,8 @@ pub(super) struct Dns {
     /// By service, where the empty name stands for the rest.
     ports: BTreeMap<String, u16>,
     pause: (Duration, Duration),
+    /// Where on the search list each name was last found.
+    found_at: Mutex<HashMap<String, Arc<Mutex<Option<Name>>>>>,
 }
 
 impl Dns {
@@ -38,7 +44,21 @@ impl Dns {
         let shortest = locator.take_duration("min", Duration::from_secs(1))?;
         let longest = locator.take_duration("max", Duration::from_secs(30).max(shortest))?;
         locator.finish()?;
-        Ok(Self { settings, suffix, ports, pause: (shortest.min(longest), longest) })
+        Ok(Self {
+            settings,
+            suffix,
+            ports,
+            pause: (shortest.min(longest), longest),
+            found_at: Mutex::default(),
+        })
+    }
+
+    fn memory(&self, name: String) -> Arc<Mutex<Option<Name>>> {
+        let mut all = self.found_at.lock();
+        if all.len() >= MAX_REMEMBERED {
+            all.retain(|_, memory| Arc::strong_count(memory) > 1);
+        }
+        all.entry(name).or_default().clone()
     }
 }
 
@@ -53,7 +73,8 @@ impl Backend for Dns {
         let text = format!("{prefix}{service}{suffix}");
         let name = Name::from_ascii(&text).ok().filter(|name| name.num_labels() > 0);
         let name = name.ok_or_else(|| Error::invalid(format!("{text:?} is not a DNS name")))?;
-        let question = Question { service: service.clone(), name, port };
+        let question =
+            Question { service: service.clone(), name, port, found_at: self.memory(text) };
         let (settings, pause) = (self.settings.clone(), self.pause);
         Ok(updates(async move { Ok(Polling::new(Resolver::new(&settings)?, question, pause)) }))
     }

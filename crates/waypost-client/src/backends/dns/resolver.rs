@@ -50,6 +50,8 @@ pub(super) struct Resolver {
 /// What a name has of some types, which may be nothing.
 #[derive(Default)]
 pub(super) struct Answer {
+    /// The name on the search list that had the records.
+    pub found_at: Option<Name>,
     pub records: Vec<Record>,
     pub additional: Vec<Record>,
     /// The least TTL of what was found, or of its absence.
@@ -79,14 +81,21 @@ impl Resolver {
     ///
     /// hickory's own search moves on after a timeout, and so would report a lost packet as a service
     /// with no instances.
-    pub async fn search(&self, name: &Name, types: &[RecordType]) -> Result<Answer, Error> {
+    pub async fn search(
+        &self,
+        name: &Name,
+        types: &[RecordType],
+        last_found_at: Option<&Name>,
+    ) -> Result<Answer, Error> {
         let mut outcome = None;
         for candidate in self.candidates(name) {
             match self.ask(&candidate, types).await {
-                Ok(answer) if !answer.records.is_empty() => return Ok(answer),
+                Ok(answer) if !answer.records.is_empty() => {
+                    return Ok(Answer { found_at: Some(candidate), ..answer });
+                }
                 Ok(nothing) => outcome = Some(Ok(nothing)),
                 // A server need not answer for every domain on the list.
-                Err(error) if is_refusal(&error) => {
+                Err(error) if is_refusal(&error) && last_found_at != Some(&candidate) => {
                     _ = outcome.get_or_insert(Err(failed(&candidate, error)))
                 }
                 Err(error) => return Err(failed(&candidate, error)),
@@ -119,6 +128,8 @@ impl Resolver {
                 Err(NetError::Dns(DnsError::NoRecordsFound(absence))) => {
                     absence_ttl = absence.negative_ttl
                 }
+                // Some servers fail on AAAA, which must not cost the A records.
+                Err(_) if !answer.records.is_empty() => {}
                 Err(error) => return Err(error),
             }
         }

@@ -6,7 +6,7 @@ mod presence;
 
 use std::sync::Arc;
 
-use waypost_core::Registration;
+use waypost_core::{Address, Registration};
 
 use self::cluster::Cluster;
 use super::Locator;
@@ -32,6 +32,10 @@ impl Backend for Etcd {
         let prefix = self.layout.folder_to_follow(query)? + "/";
         let following = following::Following::new(self.cluster.clone(), &query.service, prefix);
         Ok(updates(std::future::ready(Ok(following))))
+    }
+
+    fn servers(&self) -> &[(Address, u16)] {
+        &self.cluster.addresses
     }
 
     fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {

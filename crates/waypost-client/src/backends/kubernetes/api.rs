@@ -33,8 +33,12 @@ pub(super) struct Api {
 
 impl Api {
     pub async fn new(settings: &Settings, service: &str) -> Result<Self, Error> {
-        let unusable =
-            |error| Error::invalid("cannot configure a Kubernetes client").caused_by(error);
+        // A YAML error goes on to quote the file, in which there are secrets.
+        let unusable = |error: BoxError| {
+            let words = error.to_string();
+            let first_line = words.lines().next().unwrap_or_default();
+            Error::invalid(format!("cannot configure a Kubernetes client: {first_line}"))
+        };
         let mut config = configure(settings).await.map_err(unusable)?;
         config.default_namespace = settings.namespace.clone().unwrap_or(config.default_namespace);
         (config.connect_timeout, config.default_retry) = (Some(PATIENCE / 2), false);
@@ -96,7 +100,7 @@ async fn configure(settings: &Settings) -> Result<Config, BoxError> {
             Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?
         }
         (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-        (None, None) => Config::infer().await.map_err(|error| error.to_string())?,
+        (None, None) => Config::infer().await?,
     })
 }
 

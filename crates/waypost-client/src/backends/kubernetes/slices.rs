@@ -58,6 +58,14 @@ enum State {
     Down,
 }
 
+impl Port {
+    /// The least is the main port: TCP, and called `http` or else first by name.
+    fn rank(&self) -> (bool, bool, &str) {
+        let name = self.name.as_deref().unwrap_or_default();
+        (self.protocol.as_deref().is_some_and(|protocol| protocol != "TCP"), name != "http", name)
+    }
+}
+
 impl Conditions {
     fn state(&self) -> State {
         match (self.ready, self.serving, self.terminating) {
@@ -116,7 +124,7 @@ impl Slices {
     }
 
     fn merge(&self) -> BTreeMap<Address, (State, Instance)> {
-        let mut merged = BTreeMap::new();
+        let (mut merged, mut main_ports) = (BTreeMap::new(), BTreeMap::new());
         for slice in self.by_name.values() {
             for endpoint in slice.endpoints.iter().flatten() {
                 let Some(Ok(address)) = endpoint.addresses.first().map(|it| it.parse::<Address>())
@@ -126,7 +134,20 @@ impl Slices {
                 let fresh = || (State::Down, self.instance(address.clone(), endpoint));
                 let (state, instance) = merged.entry(address.clone()).or_insert_with(fresh);
                 *state = endpoint.conditions.state().min(*state);
-                slice.ports.iter().flatten().for_each(|port| add_port(instance, port));
+                for port in slice.ports.iter().flatten() {
+                    let Some(number) = port.port else { continue };
+                    if *main_ports
+                        .entry(address.clone())
+                        .and_modify(|it| *it = port.rank().min(*it))
+                        .or_insert(port.rank())
+                        == port.rank()
+                    {
+                        instance.port = number;
+                    }
+                    instance.ports.extend(
+                        port.name.clone().filter(|it| !it.is_empty()).map(|it| (it, number)),
+                    );
+                }
             }
         }
         merged
@@ -139,23 +160,6 @@ impl Slices {
         instance.node.clone_from(&endpoint.node_name);
         instance.meta.extend(endpoint.zone.clone().map(|zone| ("zone".to_owned(), zone)));
         instance
-    }
-}
-
-/// The main port is the one called `http`, or else the first TCP port by name.
-fn add_port(instance: &mut Instance, port: &Port) {
-    let (Some(number), name) = (port.port, port.name.as_deref().unwrap_or_default()) else {
-        return;
-    };
-    let is_tcp = port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP");
-    let main =
-        instance.ports.iter().find(|(_, it)| **it == instance.port).map(|(it, _)| it.as_str());
-    let rank = |name| (name != "http", name);
-    if instance.port == 0 || (is_tcp && main.is_some_and(|main| rank(name) < rank(main))) {
-        instance.port = number;
-    }
-    if !name.is_empty() {
-        instance.ports.insert(name.to_owned(), number);
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::sync::Semaphore;
 pub use waypost_core::api::{Cause, Event, ServiceSummary, Snapshot};
-use waypost_core::{Instance, Registration};
+use waypost_core::{Address, Instance, Registration};
 
 pub use self::api::{HistoryFilter, InstanceRef, Watch};
 use super::Locator;
@@ -63,6 +63,10 @@ impl Backend for Waypost {
 
     fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {
         Ok(Some(Box::new(presence::Lease::new(self.clone(), registration))))
+    }
+
+    fn servers(&self) -> &[(Address, u16)] {
+        &self.servers.addresses
     }
 
     fn suspect(&self, instance: &Instance) {

@@ -6,7 +6,7 @@ mod presence;
 
 use std::sync::Arc;
 
-use waypost_core::Registration;
+use waypost_core::{Address, Registration};
 
 use self::ensemble::Ensemble;
 use super::Locator;
@@ -31,6 +31,10 @@ impl Backend for ZooKeeper {
     fn watch(&self, query: &Query) -> Result<Updates, Error> {
         let (folder, service) = (self.layout.folder_to_follow(query)?, query.service.clone());
         Ok(updates(following::Following::start(self.ensemble.clone(), service, folder)))
+    }
+
+    fn servers(&self) -> &[(Address, u16)] {
+        &self.ensemble.addresses
     }
 
     fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {

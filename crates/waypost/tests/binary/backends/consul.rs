@@ -6,11 +6,13 @@ use tokio::net::TcpListener;
 use tokio::time::Instant;
 use waypost_client::{Check, ErrorKind, Health, Registration, Selector};
 use waypost_testkit::peers::Consul;
-use waypost_testkit::{Certificates, Peer, Reply, client, free_port, in_time};
+use waypost_testkit::{
+    Certificates, Link, Peer, Reply, Server, client, eventually, free_port, in_time,
+};
 
 use super::contract::Registry;
 use super::{LIMIT, discovery, follow, registered, sees, sees_an_error};
-use crate::support::server;
+use crate::support::*;
 
 impl Registry for Consul {
     const HAS_TAGS: bool = true;
@@ -98,6 +100,27 @@ async fn consul_is_reached_with_a_token_over_mutual_tls() {
     assert_eq!(refused.ready(LIMIT).await.unwrap_err().kind(), ErrorKind::Denied);
     let error = sees_an_error(&follow(&url("root", &Certificates::issue().url_options()))).await;
     assert!(error.to_string().contains("certificate"), "{error}");
+}
+
+#[tokio::test]
+async fn a_registrar_moves_to_the_next_agent_and_leaves_every_one_that_it_was_with() {
+    let (first, second) =
+        (Server::start(serve("--in-memory --advertise 192.0.2.1")).await, server().await);
+    let link = Link::to(first.http.port()).await;
+    let registration = Registration::new("orders", 1).id("a").ttl(Duration::from_secs(1));
+    let registrar =
+        registered(&format!("consul://127.0.0.1:{},{}", link.port, second.http), registration)
+            .await;
+    // Other hosts could not reach it at the address by which it reaches its agent.
+    assert_eq!(first.call("GET instances/a").await.json()["address"], "192.0.2.1");
+
+    link.cut();
+    eventually("the move", async || listed(&second, "orders").await == ["a"]).await;
+    link.mend();
+    registrar.deregister().await.unwrap();
+    for agent in [first, second] {
+        assert_eq!(listed(&agent, "orders?all").await, NOBODY);
+    }
 }
 
 /// Takes one request, answers it with no instances and `headers`, and gives its line.

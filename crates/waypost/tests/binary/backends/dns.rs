@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use waypost_client::{Balancer, Endpointer, ErrorKind, Instance, Outcome, Selector, Strategy};
-use waypost_testkit::{Peer, Server, free_port, run};
+use waypost_testkit::{Peer, Server, eventually, free_port, run};
 
 use super::contract::Registry;
 use super::{discovery, follow, sees};
@@ -89,6 +89,25 @@ async fn the_lowest_priority_is_used_by_weight_and_bad_records_are_skipped() {
     assert!((800..980).contains(&count(1)) && count(3) == 0, "{} {}", count(1), count(3));
     picks.iter().for_each(|pick| balancer.report(pick, Outcome::Unreachable));
     assert_eq!(*balancer.pick().unwrap().endpoint(), 3);
+}
+
+#[tokio::test]
+async fn a_refusal_of_the_name_that_had_the_records_is_no_empty_service() {
+    let dns = format!("--in-memory --dns 127.0.0.1:{}", free_port());
+    let server = Server::start(serve(&dns)).await;
+    server.register("a", orders(1, json!({}))).await;
+    let instancer =
+        follow(&format!("dns://{}?search=default.svc.waypost.internal&min=50ms", server.dns));
+    sees(&instancer, &[3000]).await;
+    server.process.end("SIGKILL").await;
+
+    // This one refuses that domain, and says that the bare name does not exist.
+    let server = Server::start(serve(&format!("{dns} --domain other.test"))).await;
+    eventually("some refusals", async || {
+        server.metric("dns_queries_total{outcome=\"refused\"}").await > 6
+    })
+    .await;
+    assert_eq!(instancer.instances().unwrap().len(), 1);
 }
 
 #[tokio::test]

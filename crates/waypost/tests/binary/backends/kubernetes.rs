@@ -79,7 +79,7 @@ async fn started(flags: &str) -> (Kubernetes, String) {
 #[ignore = "needs kube-apiserver and etcd"]
 async fn slices_are_merged_by_address_port_and_condition() {
     let (cluster, url) = started("").await;
-    let ports = json!([{"name": "metrics", "port": 9}, {"name": "http", "port": 80}, {"name": "grpc", "port": 81}]);
+    let ports = json!([{"name": "a", "port": 53, "protocol": "UDP"}, {"name": "also", "port": 80}, {"name": "admin", "port": 9}, {"name": "http", "port": 80}, {"name": "grpc", "port": 81}]);
     let put = async |name, endpoints| put_slice(&cluster, name, ports.clone(), endpoints).await;
     let (ready, down) = (json!({"ready": true}), json!({"ready": false}));
     let leaving = json!({"ready": false, "serving": true, "terminating": true});
@@ -129,6 +129,15 @@ async fn a_version_that_is_gone_gives_a_new_listing_with_no_step_between() {
         .await
         .success();
     assert_eq!(next().await, [2, 3]);
+}
+
+#[tokio::test]
+async fn a_slip_in_a_kubeconfig_is_reported_without_its_secrets() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "users:\n- name: a\n  user:\n    token: secret\n   oops: [\n").unwrap();
+    let url = format!("kubernetes://?kubeconfig={}", file.path().display());
+    let error = format!("{:?}", follow(&url).ready(LIMIT).await.unwrap_err());
+    assert!(error.contains("YAML") && !error.contains("secret"), "{error}");
 }
 
 #[tokio::test]
