@@ -120,7 +120,7 @@ def waypost_binary() -> str:
 @contextlib.contextmanager
 def waypost() -> Iterator[Server]:
     binary = waypost_binary()
-    ports = free_ports("http", "dns")
+    ports = free_ports("http", "dns", "router")
     listeners = [f"WAYPOST_{name.upper()}=127.0.0.1:{port}" for name, port in ports.items()]
     with running(["env", *listeners, binary, "serve", "--data-dir", "$DIR/data"], ports) as server:
         wait_until("waypost", lambda: request(ports["http"], "GET", "/readyz")[0] == 200)

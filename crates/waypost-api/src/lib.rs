@@ -14,4 +14,4 @@ mod routes;
 mod sse;
 
 pub use guard::Guard;
-pub use routes::Api;
+pub use routes::{Api, scrape};

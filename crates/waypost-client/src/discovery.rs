@@ -38,6 +38,12 @@ impl Discovery {
         backends::own_address::towards_any(self.0.servers()).await
     }
 
+    /// Whether there is a registry to have such a route to.
+    #[doc(hidden)]
+    pub fn has_servers(&self) -> bool {
+        !self.0.servers().is_empty()
+    }
+
     /// Starts keeping an instance registered. Without a TTL it gets one of 10 s.
     ///
     /// # Panics

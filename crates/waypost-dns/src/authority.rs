@@ -192,6 +192,7 @@ impl Answer<'_, '_> {
                 })
             }
             Subject::Instance(key, ip) => among_fit(key, &|it| it.has(*ip)).then(|| self.at(*ip)),
+            Subject::Via(key) => catalog.service(key).and(self.config.router).map(|ip| self.at(ip)),
             Subject::Node(name) => Some(self.at(catalog.node(name)?.spec.address.clone()?)),
             Subject::Address(ip) => Some(self.at(*ip)),
             Subject::Server => Some(self.config.advertise.map_or(EXISTS, |ip| self.at(ip))),

@@ -14,6 +14,8 @@ pub struct Config {
     pub datacenter: Name,
     /// Where others reach this server, for the name of the zones' name server.
     pub advertise: Option<IpAddr>,
+    /// Where others reach the router, for the `via` names.
+    pub router: Option<IpAddr>,
     /// The seconds for which an answer may be cached.
     pub ttl: u32,
     /// The seconds for which the absence of an answer may be cached.

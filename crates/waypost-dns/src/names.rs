@@ -23,6 +23,8 @@ pub(crate) enum Subject {
     Service(ServiceKey, Narrowing, Grammar),
     /// The instances of a service at one address.
     Instance(ServiceKey, IpAddr),
+    /// The router, for a service that has instances.
+    Via(ServiceKey),
     Node(Name),
     /// A name that spells out its own address.
     Address(IpAddr),
@@ -49,6 +51,10 @@ pub(crate) fn parse(labels: &[&str], datacenter: &str) -> Option<Subject> {
         [] => Some(Subject::Apex),
         ["ns"] => Some(Subject::Server),
         [rest @ .., "svc"] => kubernetes(rest),
+        [rest @ .., "via"] if rest.len() <= 2 => match kubernetes(rest)? {
+            Subject::Service(key, ..) => Some(Subject::Via(key)),
+            branch => Some(branch),
+        },
         [rest @ .., last] if last.eq_ignore_ascii_case(datacenter) => consul(rest),
         _ => consul(labels),
     }

@@ -103,6 +103,11 @@ impl Registry {
         self.0.feed.subscribers.watch(topics)
     }
 
+    /// Follows `topic` for a part of the server itself, which does not count as a watcher.
+    pub fn follow(&self, topic: Topic) -> Subscription {
+        self.0.feed.subscribers.follow(topic)
+    }
+
     /// The last `limit` events that are `wanted`, oldest first.
     pub fn history(&self, limit: usize, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
         self.0.feed.history.latest(limit, wanted)

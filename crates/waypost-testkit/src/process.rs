@@ -58,8 +58,13 @@ impl Process {
     }
 
     /// Sends a signal, and waits for the end.
-    pub async fn end(mut self, signal: &str) -> ExitStatus {
+    pub async fn end(self, signal: &str) -> ExitStatus {
         self.signal(signal);
+        self.wait().await
+    }
+
+    /// Waits for the end.
+    pub async fn wait(mut self) -> ExitStatus {
         in_time("the program to end", self.child.wait()).await.expect("it is our child")
     }
 }

@@ -15,6 +15,8 @@ pub struct Server {
     pub http: SocketAddr,
     /// Where it serves DNS.
     pub dns: SocketAddr,
+    /// Where it routes.
+    pub router: SocketAddr,
     client: Client,
 }
 
@@ -48,17 +50,18 @@ impl Server {
     /// Starts `command`, and learns from what it prints where it listens.
     pub async fn start(command: Command) -> Self {
         let mut process = Process::start(command);
-        let (mut http, mut dns) = (None, None);
+        let (mut http, mut dns, mut router) = (None, None, None);
         loop {
             match process.line().await.split_whitespace().collect::<Vec<_>>()[..] {
                 ["http", url] => http = url.trim_start_matches("http://").parse().ok(),
                 ["dns", address, ..] => dns = address.parse().ok(),
+                ["router", url, ..] => router = url.trim_start_matches("http://").parse().ok(),
                 ["ready"] => break,
                 _ => {}
             }
         }
-        let (http, dns) = http.zip(dns).expect("it printed both listeners");
-        Self { process, http, dns, client: client() }
+        let ((http, dns), router) = http.zip(dns).zip(router).expect("it printed every listener");
+        Self { process, http, dns, router, client: client() }
     }
 
     /// What `--url` takes.

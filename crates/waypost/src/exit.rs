@@ -27,8 +27,7 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+pub fn report(error: &anyhow::Error) -> ExitCode {
     // The reader has seen enough, as in `waypost watch | head`.
     if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

@@ -1,13 +1,20 @@
 //! The `waypost` command.
 
 mod commands;
+mod daemon;
+mod demo;
 mod exit;
 mod output;
+mod own_host;
+mod registries;
+mod routing;
+mod run;
 mod serve;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,26 +29,40 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the registry, with its HTTP API and DNS server
+    /// Run the registry, with its HTTP APIs, DNS server and router
     Serve(Box<serve::Settings>),
+    /// Run a program as an instance: registered while it answers, and drained before it stops
+    Run(Box<run::Run>),
+    /// Run only the router, in front of any registry
+    Router(Box<routing::Alone>),
+    /// Show a crash and a rolling deploy under load, and count the requests that fail
+    Demo,
     #[command(flatten)]
     Client(Box<commands::Command>),
+    #[command(hide = true)]
+    RunKeeper,
+    #[command(hide = true)]
+    DemoInstance,
 }
 
 fn main() -> ExitCode {
-    exit::report(run())
+    run().unwrap_or_else(|error| exit::report(&error))
 }
 
-fn run() -> anyhow::Result<()> {
+fn run() -> anyhow::Result<ExitCode> {
     let matches = Cli::command().get_matches();
+    let every_core = || Builder::new_multi_thread().enable_all().build();
+    let one_thread = || Builder::new_current_thread().enable_all().build();
     match Cli::from_arg_matches(&matches)?.command {
         Command::Serve(settings) => {
-            let settings = settings.with_file(Cli::command())?;
-            tokio::runtime::Runtime::new()?.block_on(serve::run(settings))
+            every_core()?.block_on(serve::run(settings.with_file(Cli::command())?))?
         }
-        Command::Client(command) => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(command.run())
-        }
+        Command::Run(run) => return one_thread()?.block_on(run.run()),
+        Command::Router(router) => every_core()?.block_on(router.run())?,
+        Command::Demo => one_thread()?.block_on(demo::run())?,
+        Command::Client(command) => one_thread()?.block_on(command.run())?,
+        Command::RunKeeper => run::keep()?,
+        Command::DemoInstance => one_thread()?.block_on(demo::instance::run())?,
     }
+    Ok(ExitCode::SUCCESS)
 }

@@ -73,7 +73,8 @@ impl Handler for Api {
     }
 }
 
-fn scrape(metrics: &Metrics) -> Response {
+/// The answer to `GET /metrics`.
+pub fn scrape(metrics: &Metrics) -> Response {
     let mut text = String::new();
     // Writing to a string cannot fail.
     _ = prometheus_client::encoding::text::encode(&mut text, metrics);

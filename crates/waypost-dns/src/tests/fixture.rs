@@ -27,6 +27,7 @@ pub fn config() -> Config {
         domain: "waypost.internal".parse().unwrap(),
         datacenter: name("dc1"),
         advertise: Some(LOOPBACK),
+        router: None,
         ttl: 0,
         negative_ttl: 0,
         forward_to: Vec::new(),

@@ -1,6 +1,7 @@
 //! The commands that talk to a server.
 
 mod definitions;
+mod details;
 mod elsewhere;
 mod instance;
 mod query;
@@ -10,6 +11,8 @@ mod watch;
 use clap::{Args, Subcommand};
 use waypost_client::Selector;
 use waypost_client::backends::waypost::Waypost;
+
+pub use self::details::Details;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -6,15 +6,15 @@ use std::time::Duration;
 use clap::Args;
 use futures_util::StreamExt;
 use waypost_client::backends::waypost::Waypost;
-use waypost_client::{Address, Check, Discovery, Instance, Registration, Status};
+use waypost_client::{Check, Discovery, Instance, Registration, Status};
 
-use super::{Common, definitions};
+use super::{Common, Details, definitions};
 use crate::{exit, output};
 
 #[derive(Args)]
 pub struct Register {
     /// Files or folders of Consul's service definitions, in HCL or JSON, in place of the options
-    #[arg(value_name = "FILE", conflicts_with_all = ["Description", "check", "keep"])]
+    #[arg(value_name = "FILE", conflicts_with_all = ["service", "port", "Details", "check", "keep"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     description: Description,
@@ -26,7 +26,6 @@ pub struct Register {
 }
 
 #[derive(Args)]
-#[group(args = ["service", "port", "address", "id", "ttl", "tags", "meta", "named_port", "weight"])]
 struct Description {
     /// The name that callers use
     #[arg(long, required_unless_present = "files")]
@@ -34,27 +33,8 @@ struct Description {
     /// The port, or 0 for none
     #[arg(long, required_unless_present = "files")]
     port: Option<u16>,
-    /// An IP address or a host name [default: this host's, towards the server]
-    #[arg(long)]
-    address: Option<Address>,
-    /// [default: SERVICE-ADDRESS-PORT]
-    #[arg(long)]
-    id: Option<String>,
-    /// Remove it after this long without a heartbeat, such as 10s [default: never]
-    #[arg(long, value_parser = humantime::parse_duration)]
-    ttl: Option<Duration>,
-    /// A label to select by; may be repeated
-    #[arg(long = "tag", value_name = "TAG")]
-    tags: Vec<String>,
-    /// A detail; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<String>)]
-    meta: Vec<(String, String)>,
-    /// A further port; may be repeated
-    #[arg(long, value_name = "NAME=PORT", value_parser = pair::<u16>)]
-    named_port: Vec<(String, u16)>,
-    /// Its share of traffic [default: 1]
-    #[arg(long)]
-    weight: Option<u16>,
+    #[command(flatten)]
+    details: Details,
     #[command(flatten)]
     probes: Probes,
 }
@@ -83,17 +63,10 @@ struct Probes {
     remove_after: Option<Duration>,
 }
 
-fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
-    let (key, value) = text.split_once('=').ok_or("it needs an equals sign")?;
-    Ok((key.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
-}
-
 impl From<Description> for Registration {
     fn from(given: Description) -> Self {
-        let mut it = Self::new(given.service.unwrap_or_default(), given.port.unwrap_or_default());
-        (it.id, it.address, it.ttl, it.weight) = (given.id, given.address, given.ttl, given.weight);
-        (it.tags, it.meta) = (given.tags, given.meta.into_iter().collect());
-        it.ports = given.named_port.into_iter().collect();
+        let (service, port) = (given.service.unwrap_or_default(), given.port.unwrap_or_default());
+        let mut it = given.details.describe(service, port);
         let Probes { check_http, check_tcp, check_grpc, interval, timeout, remove_after } =
             given.probes;
         let checks =

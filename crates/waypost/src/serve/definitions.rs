@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use tokio::signal::unix::Signal;
 use waypost_consul::{Definitions, Host};
 use waypost_core::Name;
 use waypost_registry::{Caller, Error, Registry};
@@ -28,15 +27,16 @@ impl Folder {
         }
     }
 
-    pub async fn reload_at(&self, mut hangups: Signal) {
-        while hangups.recv().await.is_some() {
-            match self.load().await {
-                Ok(count) => tracing::info!("reloaded the definitions of {count} services"),
-                Err(error) => {
-                    let error = printable(&error.to_string());
-                    tracing::error!("the reload failed, and changed nothing: {error}");
-                }
+    pub async fn reload(&self) {
+        match self.load().await {
+            Ok(count) if self.path.is_some() => {
+                tracing::info!("reloaded the definitions of {count} services")
             }
+            Ok(_) => {}
+            Err(error) => tracing::error!(
+                "the definitions stay as they were: {}",
+                printable(&error.to_string())
+            ),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The flags of `serve`. Each is also a variable and a key in the configuration file.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,12 +8,15 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
+use waypost_consul::Host;
 use waypost_core::Name;
 use waypost_dns::Domain;
 use waypost_registry::model::limits::NAME_BYTES;
 
-use super::{file, own_host};
+use super::file;
+use crate::daemon::{Listen, label, listen, network, trimmed};
 use crate::exit::Failure;
+use crate::{own_host, routing};
 
 const MAX_DNS_TTL: u64 = 3600;
 
@@ -37,7 +40,7 @@ pub struct Settings {
     in_memory: bool,
     /// The IP address at which others reach this server [default: the listener's]
     #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "IP", value_parser = reachable)]
-    pub advertise: Option<IpAddr>,
+    advertise: Option<IpAddr>,
     /// error, warn, info or debug
     #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
@@ -48,7 +51,7 @@ pub struct Settings {
     /// Names by which the API may be called, beside addresses, single labels and its own zones
     #[arg(long, env = "WAYPOST_ALLOWED_HOSTS", value_name = "NAMES", value_delimiter = ',', value_parser = trimmed::<Domain>, help_heading = "HTTP")]
     pub allowed_hosts: Vec<Domain>,
-    /// Addresses or networks whose X-Forwarded-For is believed
+    /// Addresses or networks whose X-Forwarded-For is believed, by the API and the router
     #[arg(long, env = "WAYPOST_TRUSTED_PROXIES", value_name = "NETWORKS", value_delimiter = ',', value_parser = network, help_heading = "HTTP")]
     pub trusted_proxies: Vec<IpNet>,
     /// How many watches, blocking queries and holds may be open
@@ -85,12 +88,11 @@ pub struct Settings {
     pub datacenter: Name,
     /// The node of this server's own host
     #[arg(long, env = "WAYPOST_NODE_NAME", value_name = "NAME", default_value = "local", value_parser = node_name, help_heading = "Consul")]
-    pub node_name: Name,
-}
+    node_name: Name,
 
-/// A listener's address, or `None` for off.
-#[derive(Clone, Copy)]
-pub struct Listen(pub Option<SocketAddr>);
+    #[command(flatten)]
+    pub routing: routing::Flags,
+}
 
 impl Settings {
     /// Parses the command line of `cli` again, with the file's values as the defaults.
@@ -114,6 +116,7 @@ impl Settings {
 
     /// Refuses what would be unsafe, or could not work.
     pub fn check(&self) -> Result<(), Failure> {
+        self.routing.check()?;
         let exposed = self.http.0.filter(|address| !address.ip().to_canonical().is_loopback());
         if let Some(address) = exposed.filter(|_| !self.allow_anonymous) {
             return Err(Failure::BadInput(format!(
@@ -142,12 +145,26 @@ impl Settings {
         folder.map(Some).ok_or_else(|| Failure::BadInput(homeless.to_owned()))
     }
 
-    pub fn dns_config(&self) -> waypost_dns::Config {
+    /// This server's node, whose address its instances have unless they name another.
+    pub fn own_host(&self) -> Host {
+        let ip = self.reached_at(self.http.0.or(self.dns.0));
+        Host::own(self.node_name.clone(), ip)
+    }
+
+    /// The address at which others reach what listens on `listener`.
+    fn reached_at(&self, listener: Option<SocketAddr>) -> IpAddr {
+        let listening = listener.map(|it| it.ip()).filter(|ip| own_host::is_reachable(*ip));
+        let ip = self.advertise.or(listening).or_else(own_host::first_interface);
+        ip.unwrap_or(Ipv4Addr::LOCALHOST.into())
+    }
+
+    pub fn dns_config(&self, router: Option<SocketAddr>) -> waypost_dns::Config {
         let listening = self.dns.0.map(|address| address.ip()).filter(|ip| !ip.is_unspecified());
         waypost_dns::Config {
             domain: self.domain.clone(),
             datacenter: self.datacenter.clone(),
             advertise: self.advertise.or(listening),
+            router: router.map(|router| self.reached_at(Some(router))),
             ttl: self.dns_ttl,
             negative_ttl: self.dns_negative_ttl,
             forward_to: self.dns_forward.clone(),
@@ -156,31 +173,9 @@ impl Settings {
     }
 }
 
-fn listen(text: &str) -> Result<Listen, &'static str> {
-    if text.eq_ignore_ascii_case("off") {
-        return Ok(Listen(None));
-    }
-    let address = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-    address.map(|it| Listen(Some(it))).ok_or("must be ADDRESS:PORT, such as 127.0.0.1:8500, or off")
-}
-
-fn trimmed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
-    text.trim().parse()
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let network = trimmed(text).or_else(|_| trimmed::<IpAddr>(text).map(IpNet::from));
-    network.map_err(|_| "must be an IP address, or a network such as 10.0.0.0/8")
-}
-
 fn resolver(text: &str) -> Result<SocketAddr, &'static str> {
     let address = trimmed(text).or_else(|_| trimmed::<IpAddr>(text).map(|ip| (ip, 53).into()));
     address.map_err(|_| "must be an IP address, with a port if that is not 53")
-}
-
-fn label(text: &str) -> Result<Name, &'static str> {
-    let rule = "must be 1 to 63 letters, digits, hyphens and underscores";
-    text.parse().ok().filter(Name::is_dns_label).ok_or(rule)
 }
 
 fn node_name(text: &str) -> Result<Name, &'static str> {

@@ -10,6 +10,8 @@ mod crashes;
 mod examples;
 mod limits;
 mod resolvers;
+mod router;
+mod run;
 mod scale;
 mod support;
 mod watches;

@@ -12,7 +12,7 @@ pub const NOBODY: [&str; 0] = [];
 pub fn serve(flags: &str) -> Command {
     let mut command = command(BINARY, &format!("serve {flags}"));
     command.envs([("WAYPOST_HTTP", "127.0.0.1:0"), ("WAYPOST_DNS", "127.0.0.1:0")]);
-    command.env("WAYPOST_LOG_LEVEL", "error");
+    command.envs([("WAYPOST_ROUTER", "127.0.0.1:0"), ("WAYPOST_LOG_LEVEL", "error")]);
     command
 }
 

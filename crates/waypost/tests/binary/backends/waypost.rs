@@ -17,8 +17,9 @@ impl<const SCHEME: char> Registry for Waypost<SCHEME> {
 
     async fn prepare() -> Self {
         let (http, dns) = (free_port(), free_port());
-        let arguments =
-            format!("serve --data-dir data --http 127.0.0.1:{http} --dns 127.0.0.1:{dns}");
+        let arguments = format!(
+            "serve --router off --data-dir data --http 127.0.0.1:{http} --dns 127.0.0.1:{dns}"
+        );
         Self { peer: Peer::new(BINARY, arguments, http), dns }
     }
 

@@ -1,27 +1,17 @@
-//! The address of this server's node, which its instances have unless they name another.
+//! The addresses by which other hosts may reach this one.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
-use waypost_consul::Host;
 use waypost_registry::model::is_link_local;
-
-use super::Settings;
-
-pub fn find(settings: &Settings) -> Host {
-    let listening = settings.http.0.or(settings.dns.0).map(|address| address.ip());
-    let ip =
-        settings.advertise.or(listening.filter(|ip| is_reachable(*ip))).or_else(first_interface);
-    Host::own(settings.node_name.clone(), ip.unwrap_or(Ipv4Addr::LOCALHOST.into()))
-}
 
 pub fn is_reachable(ip: IpAddr) -> bool {
     !ip.to_canonical().is_unspecified() && !is_link_local(ip)
 }
 
 /// The first address of an interface that is running, with IPv4 before IPv6.
-fn first_interface() -> Option<IpAddr> {
+pub fn first_interface() -> Option<IpAddr> {
     let running = getifaddrs().ok()?.filter(|it| it.flags.contains(InterfaceFlags::IFF_RUNNING));
     let addresses = running.filter_map(|interface| {
         let address = interface.address?;

@@ -1,0 +1,102 @@
+//! Notices a request that has both `Transfer-Encoding` and `Content-Length`.
+//!
+//! hyper drops the length before anyone can see it, so the head is looked for in what was last
+//! read. If it is not there, as with some pipelined requests, hyper's own handling is still safe: the
+//! body goes on by its chunks alone, and the connection ends with that request.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::Request;
+use http::header::TRANSFER_ENCODING;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+const KEPT_BYTES: usize = 8 << 10;
+
+pub(crate) struct Recorder {
+    stream: TcpStream,
+    heads: Heads,
+}
+
+/// What has been read since the last request was looked at.
+#[derive(Clone, Default)]
+pub(crate) struct Heads(Arc<Mutex<Vec<u8>>>);
+
+impl Recorder {
+    pub fn new(stream: TcpStream) -> (Self, Heads) {
+        let heads = Heads::default();
+        (Self { stream, heads: heads.clone() }, heads)
+    }
+}
+
+impl Heads {
+    pub fn is_ambiguous<B>(&self, request: &Request<B>) -> bool {
+        let mut read = self.0.lock();
+        let is_ambiguous = request.headers().contains_key(TRANSFER_ENCODING) && {
+            let text = String::from_utf8_lossy(&read).to_ascii_lowercase();
+            let start =
+                format!("{} {} http/1.1", request.method(), request.uri()).to_ascii_lowercase();
+            let head = text.split_once(&start).map_or("", |(_, head)| head).lines().skip(1);
+            head.take_while(|line| !line.is_empty()).any(|line| line.starts_with("content-length:"))
+        };
+        read.clear();
+        is_ambiguous
+    }
+
+    fn record(&self, bytes: &[u8]) {
+        let mut read = self.0.lock();
+        if read.len() + bytes.len() > KEPT_BYTES {
+            read.clear();
+        }
+        read.extend_from_slice(&bytes[..bytes.len().min(KEPT_BYTES)]);
+    }
+}
+
+type Polled<T> = Poll<io::Result<T>>;
+
+impl AsyncRead for Recorder {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Polled<()> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.heads.record(&buffer.filled()[before..]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Recorder {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Polled<usize> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Polled<usize> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled<()> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled<()> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,27 @@
+//! The router of waypost: a caller uses one address, and needs no library.
+//!
+//! ```text
+//! listener ─▶ relay ─▶ a configured route, or the name in Host ─▶ target ─▶ the client's balancer
+//! ```
+//!
+//! It only ever connects to registered instances. This crate is a part of the `waypost` binary, and
+//! not an API for other programs.
+
+mod access_log;
+mod framing;
+mod headers;
+mod listener;
+mod metrics;
+mod names;
+mod refusal;
+mod relay;
+mod router;
+mod routes;
+mod settings;
+mod table;
+mod target;
+mod tunnel;
+
+pub use router::Router;
+pub use routes::{Routes, RoutesError};
+pub use settings::{Registries, Settings};

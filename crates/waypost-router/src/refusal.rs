@@ -1,0 +1,106 @@
+//! The router's own answers. They name no instance, since the caller may be a stranger.
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use waypost_client::relay::Silence;
+use waypost_client::{CallError, ErrorKind, Reason};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    BadHost,
+    BadPath,
+    AmbiguousFraming,
+    Connect,
+    Loop,
+    UnknownService,
+    NoInstance,
+    RegistryAway,
+    InstanceFailed,
+    Timeout,
+}
+
+impl Refusal {
+    /// Its status, its word in metrics and in the header `waypost-error`, and its sentence.
+    pub fn description(self) -> (StatusCode, &'static str, &'static str) {
+        use StatusCode as Status;
+        match self {
+            Self::BadHost => {
+                (Status::BAD_REQUEST, "bad_host", "a request needs exactly one Host\n")
+            }
+            Self::BadPath => {
+                (Status::BAD_REQUEST, "bad_path", "the path must not have . or .. in it\n")
+            }
+            Self::AmbiguousFraming => (
+                Status::BAD_REQUEST,
+                "ambiguous_framing",
+                "a body needs either a length or plain chunks, and not both\n",
+            ),
+            Self::Connect => {
+                (Status::METHOD_NOT_ALLOWED, "connect", "this is not a forward proxy\n")
+            }
+            Self::Loop => {
+                (Status::LOOP_DETECTED, "loop", "an instance's address leads back to the router\n")
+            }
+            Self::UnknownService => {
+                (Status::NOT_FOUND, "unknown_service", "no service or route has the name in Host\n")
+            }
+            Self::NoInstance => (
+                Status::SERVICE_UNAVAILABLE,
+                "no_instance",
+                "the service has no healthy instance\n",
+            ),
+            Self::RegistryAway => (
+                Status::SERVICE_UNAVAILABLE,
+                "registry_away",
+                "the registry cannot be asked about this service\n",
+            ),
+            Self::InstanceFailed => (
+                Status::BAD_GATEWAY,
+                "instance_failed",
+                "an instance failed, and the request could not be tried again\n",
+            ),
+            Self::Timeout => (Status::GATEWAY_TIMEOUT, "timeout", "no instance answered in time\n"),
+        }
+    }
+
+    pub fn into_response(self, is_grpc: bool) -> Response<Full<Bytes>> {
+        let (status, word, sentence) = self.description();
+        let mut response = Response::new(Full::from(if is_grpc { "" } else { sentence }));
+        let headers = response.headers_mut();
+        headers.insert("waypost-error", HeaderValue::from_static(word));
+        if is_grpc {
+            // DEADLINE_EXCEEDED, UNIMPLEMENTED and UNAVAILABLE.
+            let code = match self {
+                Self::Timeout => 4,
+                Self::UnknownService => 12,
+                _ => 14,
+            };
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+            headers.insert("grpc-status", code.into());
+            headers.insert("grpc-message", HeaderValue::from_static(sentence.trim_end()));
+            return response;
+        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        if self == Self::AmbiguousFraming {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        *response.status_mut() = status;
+        response
+    }
+}
+
+impl From<&CallError> for Refusal {
+    fn from(error: &CallError) -> Self {
+        match error.reason() {
+            Reason::Discovery(error) if error.kind() == ErrorKind::NoEndpoints => Self::NoInstance,
+            Reason::Discovery(_) => Self::RegistryAway,
+            Reason::Deadline => Self::Timeout,
+            _ if error.attempts().last().is_some_and(|it| it.error.is::<Silence>()) => {
+                Self::Timeout
+            }
+            _ => Self::InstanceFailed,
+        }
+    }
+}

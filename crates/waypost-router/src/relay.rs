@@ -1,0 +1,189 @@
+//! One request, from its head to its response.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::header::HOST;
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use percent_encoding::percent_decode_str;
+use prometheus_client::registry::Registry as Metrics;
+use waypost_client::Body;
+use waypost_client::relay::Terms;
+use waypost_core::Name;
+
+use crate::access_log::AccessLog;
+use crate::headers::{self, Caller};
+use crate::metrics::Outcomes;
+use crate::refusal::Refusal;
+use crate::routes::Rule;
+use crate::table::Table;
+use crate::target::Target;
+use crate::tunnel::Upgrade;
+use crate::{Settings, names};
+
+pub(crate) struct Relay {
+    pub settings: Settings,
+    pub table: Table,
+    pub configured: ArcSwap<Configured>,
+    outcomes: Outcomes,
+    access_log: Option<AccessLog>,
+}
+
+#[derive(Default)]
+pub(crate) struct Configured {
+    pub http: Vec<(Rule, Arc<Target>)>,
+    pub short_namespaces: Vec<Name>,
+    /// Those of TCP routes too.
+    pub targets: Vec<Arc<Target>>,
+}
+
+pub(crate) type Answer = Response<Either<Body, Full<Bytes>>>;
+
+impl Relay {
+    pub fn new(settings: Settings, metrics: &mut Metrics) -> Self {
+        let (outcomes, access_log) =
+            (Outcomes::register(metrics), settings.access_log.then(AccessLog::start));
+        Self { settings, table: Table::new(), configured: ArcSwap::default(), outcomes, access_log }
+    }
+
+    /// The response, and after a 101, the tunnel to run once that has been sent.
+    pub async fn answer(
+        &self,
+        request: Request<Incoming>,
+        caller: &Caller,
+        objection: Option<Refusal>,
+    ) -> (Answer, Option<Upgrade>) {
+        let (head, body) = request.into_parts();
+        let is_grpc = headers::is_grpc(&head);
+        let entry = self.access_log.as_ref().map(|log| log.begin(&head, caller.ip));
+        let outcome = match objection {
+            Some(refusal) => Err(refusal),
+            None => self.forward(head, body, caller, is_grpc).await,
+        };
+        let summary = outcome.as_ref().map(|(response, _)| response).map_err(|refusal| *refusal);
+        self.outcomes.count(summary.err());
+        entry.into_iter().for_each(|entry| entry.finish(summary));
+        match outcome {
+            Ok((response, None)) => (response.map(Either::Left), None),
+            Ok((response, Some(from_caller))) => {
+                let (response, upgrade) = Upgrade::new(from_caller, response);
+                (response.map(|()| Either::Right(Full::default())), Some(upgrade))
+            }
+            Err(refusal) => (refusal.into_response(is_grpc).map(Either::Right), None),
+        }
+    }
+
+    async fn forward(
+        &self,
+        mut head: Parts,
+        body: Incoming,
+        caller: &Caller,
+        is_grpc: bool,
+    ) -> Result<(Response<Body>, Option<hyper::upgrade::OnUpgrade>), Refusal> {
+        let authority = headers::authority(&head)?;
+        let is_upgrade = headers::forward_request(&mut head, caller)?;
+        let from_caller = head.extensions.remove().filter(|_| is_upgrade);
+        let (target, is_http2) = self.find(&mut head, &authority).await?;
+        address(&mut head, authority, (is_grpc || is_http2) && !is_upgrade)?;
+
+        let route = target.route();
+        let terms = match is_grpc {
+            true => Terms::relayed_grpc(&head.headers),
+            false => Terms::relayed_http(route, &head.method),
+        };
+        let mut response =
+            route.send(Request::from_parts(head, body), terms).await.map_err(|error| {
+                tracing::debug!("{error}");
+                match Refusal::from(&error) {
+                    Refusal::NoInstance if target.is_unknown() => {
+                        self.table.forget(&target);
+                        Refusal::UnknownService
+                    }
+                    refusal => refusal,
+                }
+            })?;
+        let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if has_switched && from_caller.is_none() {
+            return Err(Refusal::InstanceFailed);
+        }
+        headers::forward_response(response.headers_mut(), has_switched);
+        // An instance's HTTP/1.0 is not the caller's concern.
+        *response.version_mut() = Version::default();
+        Ok((response, from_caller.filter(|_| has_switched)))
+    }
+
+    /// Where a request goes, and whether it must go there by HTTP/2.
+    async fn find(
+        &self,
+        head: &mut Parts,
+        authority: &HeaderValue,
+    ) -> Result<(Arc<Target>, bool), Refusal> {
+        let wanted = {
+            let (host, configured) = (host_in(authority)?, self.configured.load());
+            let path = head.uri.path();
+            // An instance would resolve them, and so be reached outside its prefix.
+            if configured.http.iter().any(|(rule, _)| !rule.path.is_empty())
+                && has_dot_segments(path)
+            {
+                return Err(Refusal::BadPath);
+            }
+            if let Some((rule, target)) =
+                configured.http.iter().find(|(rule, _)| rule.takes(&host, path))
+            {
+                if rule.strips_path {
+                    head.uri = without_prefix(&head.uri, &rule.path)?;
+                }
+                return Ok((target.clone(), rule.is_http2));
+            }
+            names::parse(&host, &self.settings, &configured.short_namespaces)
+                .ok_or(Refusal::UnknownService)?
+        };
+        match self.table.get(&wanted) {
+            Some(target) => Ok((target, false)),
+            None => Ok((Box::pin(self.table.inquire(wanted, &self.settings)).await?, false)),
+        }
+    }
+}
+
+/// In lower case, with no port and no last dot.
+fn host_in(authority: &HeaderValue) -> Result<Cow<'_, str>, Refusal> {
+    let authority = authority.to_str().map_err(|_| Refusal::BadHost)?;
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => authority,
+    };
+    let host = host.strip_suffix('.').unwrap_or(host);
+    let has_capitals = host.bytes().any(|byte| byte.is_ascii_uppercase());
+    Ok(if has_capitals { host.to_ascii_lowercase().into() } else { host.into() })
+}
+
+fn has_dot_segments(path: &str) -> bool {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    decoded.split(['/', '\\', ';']).any(|segment| matches!(segment, "." | ".."))
+}
+
+fn without_prefix(uri: &Uri, prefix: &str) -> Result<Uri, Refusal> {
+    let rest =
+        uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix)).unwrap_or_default();
+    format!("/{}", rest.strip_prefix('/').unwrap_or(rest)).parse().map_err(|_| Refusal::BadPath)
+}
+
+/// Puts the authority where the protocol to the instance has it.
+fn address(head: &mut Parts, authority: HeaderValue, is_http2: bool) -> Result<(), Refusal> {
+    if is_http2 {
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        let uri =
+            Uri::builder().scheme("http").authority(authority.as_bytes()).path_and_query(path);
+        (head.uri, head.version) = (uri.build().map_err(|_| Refusal::BadHost)?, Version::HTTP_2);
+        head.headers.remove(HOST);
+    } else {
+        head.version = Version::HTTP_11;
+        head.headers.insert(HOST, authority);
+    }
+    Ok(())
+}

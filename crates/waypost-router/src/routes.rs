@@ -1,0 +1,225 @@
+//! The file of routes. `docs/router.md` describes it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+use waypost_core::{Address, Name};
+
+use crate::names::Wanted;
+use crate::target::Aim;
+
+/// What is configured beside routing by name.
+#[derive(Debug, Default)]
+pub struct Routes {
+    pub(crate) short_namespaces: Vec<Name>,
+    /// The most particular first.
+    pub(crate) http: Vec<(Rule, Aim)>,
+    pub(crate) tcp: BTreeMap<SocketAddr, Aim>,
+}
+
+/// Why routes cannot be used. Those that were in use still are.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct RoutesError(pub(crate) String);
+
+/// Which requests a route takes, and how it passes them on.
+#[derive(Debug, Clone)]
+pub(crate) struct Rule {
+    /// A whole name, or with a dot in front the end of one, or empty for any.
+    host: String,
+    /// With no slash at its end, so empty for any.
+    pub path: String,
+    pub strips_path: bool,
+    pub is_http2: bool,
+}
+
+impl Rule {
+    pub fn takes(&self, host: &str, path: &str) -> bool {
+        let is_whole_name = !self.host.is_empty() && !self.host.starts_with('.');
+        let has_host = if is_whole_name { host == self.host } else { host.ends_with(&self.host) };
+        has_host
+            && path.strip_prefix(&self.path).is_some_and(|it| it.is_empty() || it.starts_with('/'))
+    }
+
+    fn particularity(&self) -> (bool, usize, usize) {
+        (!self.host.is_empty() && !self.host.starts_with('.'), self.host.len(), self.path.len())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    namespaces: Vec<Name>,
+    #[serde(default, alias = "routes")]
+    route: Vec<Spanned<Entry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Entry {
+    host: Option<String>,
+    path: Option<String>,
+    listen: Option<SocketAddr>,
+    service: Name,
+    namespace: Option<Name>,
+    #[serde(default)]
+    tags: Vec<String>,
+    #[serde(default)]
+    split: BTreeMap<String, f64>,
+    timeout: Option<String>,
+    #[serde(default, alias = "strip_path")]
+    strip_path: bool,
+    #[serde(default)]
+    http2: bool,
+}
+
+impl Routes {
+    /// Reads a TOML file. A mistake is reported with its line.
+    pub fn read(file: &Path) -> Result<Self, RoutesError> {
+        let shown = file.display();
+        let text = std::fs::read_to_string(file);
+        let text = text.map_err(|error| RoutesError(format!("cannot read {shown}: {error}")))?;
+        Self::parse(&text).map_err(|(offset, problem)| {
+            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+            RoutesError(format!("{shown}:{line}: {problem}"))
+        })
+    }
+
+    fn parse(text: &str) -> Result<Self, (usize, String)> {
+        let file: File = toml::from_str(text).map_err(|error| {
+            (error.span().unwrap_or_default().start, error.message().to_owned())
+        })?;
+        let mut routes = Self { short_namespaces: file.namespaces, ..Self::default() };
+        for entry in file.route {
+            routes
+                .add(entry.get_ref())
+                .map_err(|problem| (entry.span().start, problem.to_owned()))?;
+        }
+        routes.http.sort_by_key(|(rule, _)| std::cmp::Reverse(rule.particularity()));
+        Ok(routes)
+    }
+
+    fn add(&mut self, entry: &Entry) -> Result<(), &'static str> {
+        let (aim, rule) = (entry.aim()?, entry.rule()?);
+        let is_new = match entry.listen {
+            Some(_)
+                if entry.host.is_some()
+                    || entry.path.is_some()
+                    || entry.strip_path
+                    || entry.http2 =>
+            {
+                return Err("a route with listen is plain TCP, and so has no host, path or http2");
+            }
+            Some(address) => self.tcp.insert(address, aim).is_none(),
+            None if entry.host.is_none() && entry.path.is_none() => {
+                return Err("a route needs host, path or listen; path = \"/\" takes every request");
+            }
+            None => {
+                let is_new = self
+                    .http
+                    .iter()
+                    .all(|(it, _)| (&it.host, &it.path) != (&rule.host, &rule.path));
+                self.http.push((rule, aim));
+                is_new
+            }
+        };
+        is_new.then_some(()).ok_or("an earlier route takes the same requests")
+    }
+}
+
+impl Entry {
+    fn aim(&self) -> Result<Aim, &'static str> {
+        if !self.split.values().all(|it| *it >= 0.0)
+            || self.split.values().sum::<f64>() > 100.000_001
+        {
+            return Err("split must be percentages that come to at most 100");
+        }
+        let timeout = self.timeout.as_deref().map(|text| {
+            let timeout = humantime::parse_duration(text).ok().filter(|it| !it.is_zero());
+            timeout.ok_or("timeout must be a duration with its unit, such as \"30s\"")
+        });
+        let namespace = self.namespace.clone().unwrap_or(Name::DEFAULT);
+        let wanted = Wanted { namespace, service: self.service.clone(), tag: None };
+        Ok(Aim {
+            wanted,
+            tags: self.tags.clone(),
+            split: self.split.clone(),
+            timeout: timeout.transpose()?,
+            is_by_name: false,
+        })
+    }
+
+    fn rule(&self) -> Result<Rule, &'static str> {
+        let host = self.host.as_deref().map(|host| {
+            let (dot, name) = host.strip_prefix("*.").map_or(("", host), |name| (".", name));
+            let name = name.parse::<Address>().map(|it| it.with_port(0));
+            let name =
+                name.map_err(|_| "host must be a name, or *. and a name, with no scheme or port")?;
+            Ok::<_, &str>(format!("{dot}{}", name.trim_end_matches('0').trim_end_matches(':')))
+        });
+        let path = self.path.as_deref().unwrap_or("/");
+        if !path.starts_with('/')
+            || path.contains(['*', '?', '#'])
+            || !path.bytes().all(|it| it.is_ascii_graphic())
+        {
+            return Err(
+                "path must be a prefix such as /api, as it is in a URL, with no * or query",
+            );
+        }
+        let (host, path) =
+            (host.transpose()?.unwrap_or_default(), path.trim_end_matches('/').to_owned());
+        Ok(Rule { host, path, strips_path: self.strip_path, is_http2: self.http2 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_most_particular_route_takes_a_request() {
+        let text = "\u{feff}route = [\r
+            { path = '/', service = 'any' },
+            { host = '*.Shop.example', service = 'wild' },
+            { host = 'www.shop.example', service = 'web' },
+            { host = 'www.shop.example', path = '/api/', service = 'api' },
+            { host = '10.0.0.10', service = 'ip' },
+        ]";
+        let routes = Routes::parse(text).unwrap();
+        for (host, path, service) in [
+            ("www.shop.example", "/api", "api"),
+            ("www.shop.example", "/api/v1", "api"),
+            ("www.shop.example", "/apiary", "web"),
+            ("a.b.shop.example", "/api", "wild"),
+            ("shop.example", "/", "any"),
+            ("notshop.example", "/", "any"),
+            ("10.0.0.10", "/", "ip"),
+        ] {
+            let (_, aim) = routes.http.iter().find(|(rule, _)| rule.takes(host, path)).unwrap();
+            assert_eq!(aim.wanted.service.as_str(), service, "{host}{path}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_names_its_cause() {
+        for (fields, words) in [
+            ("hots = 'a'", "unknown field `hots`"),
+            ("", "needs host, path or listen"),
+            ("host = 'http://a'", "no scheme or port"),
+            ("path = '/api/*'", "with no *"),
+            ("path = '/'\nsplit = { a = 60, b = 41 }", "at most 100"),
+            ("path = '/'\nsplit = { a = nan }", "at most 100"),
+            ("path = '/'\ntimeout = '5'", "with its unit"),
+            ("listen = '127.0.0.1:1'\npath = '/'", "plain TCP"),
+            ("path = '/a'\n[[route]]\nservice = 'b'\npath = '/a/'", "an earlier route"),
+        ] {
+            let (_, problem) =
+                Routes::parse(&format!("[[route]]\nservice = 'a'\n{fields}")).unwrap_err();
+            assert!(problem.contains(words), "{fields}: {problem}");
+        }
+    }
+}

@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use clap::Args;
+use waypost_client::{Address, Registration};
+
+/// What `register` and `run` can both say of an instance.
+#[derive(Args)]
+pub struct Details {
+    /// An IP address or a host name [default: this host's]
+    #[arg(long)]
+    address: Option<Address>,
+    /// [default: SERVICE-ADDRESS-PORT]
+    #[arg(long)]
+    id: Option<String>,
+    /// Remove it after this long without a heartbeat [default: 10s if heartbeats are sent, else never]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    ttl: Option<Duration>,
+    /// A label to select by; may be repeated
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// A detail; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<String>)]
+    meta: Vec<(String, String)>,
+    /// A further port; may be repeated
+    #[arg(long, value_name = "NAME=PORT", value_parser = pair::<u16>)]
+    named_port: Vec<(String, u16)>,
+    /// Its share of traffic [default: 1]
+    #[arg(long)]
+    weight: Option<u16>,
+}
+
+fn pair<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<(String, T), String> {
+    let (key, value) = text.split_once('=').ok_or("it needs an equals sign")?;
+    Ok((key.to_owned(), value.parse().map_err(|error: T::Err| error.to_string())?))
+}
+
+impl Details {
+    pub fn describe(self, service: String, port: u16) -> Registration {
+        let mut it = Registration::new(service, port);
+        (it.id, it.address, it.ttl, it.weight) = (self.id, self.address, self.ttl, self.weight);
+        (it.tags, it.meta) = (self.tags, self.meta.into_iter().collect());
+        it.ports = self.named_port.into_iter().collect();
+        it
+    }
+}

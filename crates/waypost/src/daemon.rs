@@ -1,0 +1,106 @@
+//! What the commands that listen have in common: logs, signals, open files and addresses.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+
+use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use ipnet::IpNet;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use waypost_core::Name;
+
+use crate::exit;
+
+pub struct Daemon {
+    /// How many callers may be connected. The other files are for checks, DNS and the store.
+    pub max_connections: usize,
+    stop: BoxFuture<'static, ()>,
+    hangups: Signal,
+}
+
+impl Daemon {
+    /// Also raises the limit on open files as far as it goes.
+    pub fn start(log_level: LevelFilter) -> anyhow::Result<Self> {
+        log_to_stderr(log_level);
+        let (soft, hard) =
+            getrlimit(Resource::RLIMIT_NOFILE).context("cannot read the limit on open files")?;
+        let wanted = hard.min(1 << 20);
+        let files = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+        Ok(Self {
+            max_connections: usize::try_from(files - (files / 4).min(4096))?,
+            stop: exit::stop_requested()?.boxed(),
+            hangups: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Waits for SIGHUP, or gives false when it is time to stop.
+    pub async fn wants_reload(&mut self) -> bool {
+        tokio::select! {
+            () = &mut self.stop => {
+                tracing::info!("stopping");
+                false
+            }
+            _ = self.hangups.recv() => true,
+        }
+    }
+}
+
+pub fn log_to_stderr(level: LevelFilter) {
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    logs.with_ansi(io::stderr().is_terminal()).with_max_level(level).init();
+}
+
+/// Prints where each listener is. A closed standard output is no reason not to serve.
+pub fn announce(lines: &[String]) {
+    let lines: String = lines.iter().flat_map(|line| ["  ", line, "\n"]).collect();
+    _ = writeln!(io::stdout(), "waypost {}\n{lines}ready", env!("CARGO_PKG_VERSION"));
+}
+
+/// A listener's address, or `None` for off.
+#[derive(Clone, Copy)]
+pub struct Listen(pub Option<SocketAddr>);
+
+pub fn bind(flag: &str, listen: Listen) -> anyhow::Result<Option<TcpListener>> {
+    let bind =
+        |address| waypost_api::listener::bind(address).map_err(|it| unusable(flag, address, &it));
+    listen.0.map(bind).transpose()
+}
+
+pub fn unusable(flag: &str, address: SocketAddr, error: &io::Error) -> anyhow::Error {
+    let (problem, remedy) = match error.kind() {
+        io::ErrorKind::AddrInUse => ("the port is in use".to_owned(), "stop what has it, or"),
+        io::ErrorKind::PermissionDenied => {
+            (error.to_string(), "a port below 1024 needs CAP_NET_BIND_SERVICE; grant that, or")
+        }
+        _ => (error.to_string(), "check that this host has the address, or"),
+    };
+    anyhow!(
+        "cannot listen on {address}: {problem}; {remedy} set --{flag} to another address or to off"
+    )
+}
+
+pub fn listen(text: &str) -> Result<Listen, &'static str> {
+    if text.eq_ignore_ascii_case("off") {
+        return Ok(Listen(None));
+    }
+    let address = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    address.map(|it| Listen(Some(it))).ok_or("must be ADDRESS:PORT, such as 127.0.0.1:8500, or off")
+}
+
+pub fn trimmed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
+    text.trim().parse()
+}
+
+pub fn network(text: &str) -> Result<IpNet, &'static str> {
+    let network = trimmed(text).or_else(|_| trimmed::<IpAddr>(text).map(IpNet::from));
+    network.map_err(|_| "must be an IP address, or a network such as 10.0.0.0/8")
+}
+
+pub fn label(text: &str) -> Result<Name, &'static str> {
+    let rule = "must be 1 to 63 letters, digits, hyphens and underscores";
+    text.parse().ok().filter(Name::is_dns_label).ok_or(rule)
+}

@@ -1,0 +1,36 @@
+//! The demo's service. It knows nothing of discovery, and dies at SIGTERM without finishing anything.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{Method, Request};
+use prometheus_client::registry::Registry as Metrics;
+use tokio_util::sync::CancellationToken;
+use waypost_api::Guard;
+use waypost_api::listener::{Handler, Response, Server, bind};
+
+use crate::output;
+
+pub async fn run() -> anyhow::Result<()> {
+    let port: u16 = std::env::var("PORT").context("PORT is not set")?.parse()?;
+    let listener = bind((Ipv4Addr::LOCALHOST, port).into())?;
+    let server = Server::new(Guard::default(), Metrics::default(), |_| Orders);
+    server.run(listener, 512, CancellationToken::new()).await;
+    Ok(())
+}
+
+struct Orders;
+
+impl Handler for Orders {
+    /// Prints the body of a POST, works for `/MILLISECONDS`, and answers with its process ID.
+    async fn handle(&self, _: IpAddr, request: Request<Bytes>) -> Response {
+        if request.method() == Method::POST {
+            _ = output::line(&String::from_utf8_lossy(request.body()));
+        }
+        let work = request.uri().path().trim_start_matches('/').parse().unwrap_or(0_u16);
+        tokio::time::sleep(Duration::from_millis(work.into())).await;
+        Response::new(std::process::id().to_string().into())
+    }
+}

@@ -1,0 +1,49 @@
+//! Callers that keep the router busy, and count what they get.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use reqwest::{Client, Method};
+
+const CALLERS: usize = 16;
+
+#[derive(Default)]
+pub struct Tally {
+    /// By the process ID of the instance that answered.
+    pub answered: BTreeMap<i32, u64>,
+    pub failed: u64,
+}
+
+/// Sends requests to the router at `url` for as long as `meanwhile` takes. Each has its own number
+/// as its body.
+pub async fn during(
+    url: &str,
+    method: Method,
+    meanwhile: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<Tally> {
+    let client =
+        Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
+    let (tally, sent, is_over) =
+        (RefCell::new(Tally::default()), Cell::new(0_u64), Cell::new(false));
+    let call = async || {
+        let request = client.request(method.clone(), format!("{url}/2")).header("host", "orders");
+        let response = request.body(sent.replace(sent.get() + 1).to_string()).send().await;
+        response.ok()?.error_for_status().ok()?.text().await.ok()?.parse().ok()
+    };
+    let keep_calling = async || {
+        while !is_over.get() {
+            let answer = call().await;
+            let Tally { answered, failed } = &mut *tally.borrow_mut();
+            *answer.map_or(failed, |pid| answered.entry(pid).or_default()) += 1;
+        }
+    };
+    let conduct = async {
+        let outcome = meanwhile.await;
+        is_over.set(true);
+        outcome
+    };
+    tokio::join!(conduct, join_all((0..CALLERS).map(|_| keep_calling()))).0?;
+    Ok(tally.into_inner())
+}

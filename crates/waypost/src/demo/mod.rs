@@ -1,0 +1,169 @@
+//! `waypost demo`: real processes, real load, a crash and a rolling deploy.
+
+pub mod instance;
+mod load;
+
+use std::collections::HashSet;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use reqwest::Method;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use waypost_client::{Discovery, Instancer};
+
+use self::load::Tally;
+use crate::{exit, output};
+
+const STEADY: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn run() -> anyhow::Result<()> {
+    let stop = exit::stop_requested()?;
+    tokio::select! {
+        outcome = perform() => outcome,
+        () = stop => Ok(()),
+    }
+}
+
+async fn perform() -> anyhow::Result<()> {
+    let (_server, registry, router) = serve().await?;
+    output::line(&format!("Started a server with its router at {router}, storing nothing."))?;
+    let orders = Discovery::from_url(&registry)?.service("orders").watch()?;
+    let mut fleet = Fleet { registry, orders, runners: Vec::new(), logs: JoinSet::new() };
+    for listed in 1..=3 {
+        fleet.add(listed).await?;
+    }
+    output::line("Started three instances of `orders`, each under `waypost run`.")?;
+
+    let steady = load::during(&router, Method::GET, async {
+        sleep(STEADY).await;
+        Ok(())
+    })
+    .await?;
+    report("1. Steady load", &steady)?;
+
+    let (victim, mut stale) =
+        (*steady.answered.keys().next().context("nothing answered")?, Duration::ZERO);
+    let crash = async {
+        sleep(STEADY / 2).await;
+        let start = Instant::now();
+        kill(Pid::from_raw(victim), Signal::SIGKILL)?;
+        fleet.until_listed(2).await?;
+        stale = start.elapsed();
+        sleep(STEADY / 2).await;
+        Ok(())
+    };
+    let crashed = load::during(&router, Method::GET, crash).await?;
+    report("2. kill -9 of one instance", &crashed)?;
+    output::line(&format!(
+        "   It was out of the registry after {:.1} ms.",
+        stale.as_secs_f64() * 1e3
+    ))?;
+
+    fleet.runners.retain_mut(|runner| matches!(runner.try_wait(), Ok(None)));
+    fleet.add(3).await?;
+    let deployed = load::during(&router, Method::POST, fleet.replace_all()).await?;
+    report("3. A rolling deploy of all three, under POSTs", &deployed)?;
+    let twice = fleet.count_repeats().await?;
+    output::line(&format!("   {twice} were delivered twice."))?;
+    ensure!(
+        steady.failed + crashed.failed + deployed.failed == 0 && twice == 0,
+        "some requests went wrong"
+    );
+    Ok(())
+}
+
+fn report(title: &str, tally: &Tally) -> std::io::Result<()> {
+    let (answered, instances) = (tally.answered.values().sum::<u64>(), tally.answered.len());
+    output::line("")?;
+    output::line(title)?;
+    output::line(&format!(
+        "   {answered} requests were answered by {instances} instances, and {} failed.",
+        tally.failed
+    ))
+}
+
+/// This binary, deaf to the user's own settings, and killed when it is dropped.
+fn waypost(arguments: &str) -> std::io::Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command
+        .args(arguments.split(' '))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
+    let settings =
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WAYPOST_"));
+    settings.for_each(|(name, _)| _ = command.env_remove(name));
+    command.env("WAYPOST_LOG_LEVEL", "error");
+    Ok(command)
+}
+
+/// The server, and the URLs of its API and its router.
+async fn serve() -> anyhow::Result<(Child, String, String)> {
+    let mut server =
+        waypost("serve --in-memory --dns off --http 127.0.0.1:0 --router 127.0.0.1:0")?.spawn()?;
+    let (mut lines, mut urls) =
+        (BufReader::new(server.stdout.take().context("no pipe")?).lines(), Vec::new());
+    while let Some(line) = lines.next_line().await?.filter(|line| line != "ready") {
+        urls.extend(line.split(' ').find(|word| word.starts_with("http://")).map(str::to_owned));
+    }
+    let [registry, router] = urls.try_into().ok().context("the server did not start")?;
+    Ok((server, registry, router))
+}
+
+struct Fleet {
+    registry: String,
+    orders: Instancer,
+    runners: Vec<Child>,
+    /// What each instance printed: the POSTs that it was given.
+    logs: JoinSet<std::io::Result<String>>,
+}
+
+impl Fleet {
+    /// Starts an instance, and waits until that makes `listed` of them.
+    async fn add(&mut self, listed: usize) -> anyhow::Result<()> {
+        let mut command = waypost("run --service orders --port auto --address 127.0.0.1 --to")?;
+        command.args([&self.registry, "--"]).arg(std::env::current_exe()?).arg("demo-instance");
+        let mut runner = command.spawn()?;
+        let (mut stdout, mut log) = (runner.stdout.take().context("no pipe")?, String::new());
+        self.logs.spawn(async move { stdout.read_to_string(&mut log).await.map(|_| log) });
+        self.runners.push(runner);
+        self.until_listed(listed).await
+    }
+
+    async fn replace_all(&mut self) -> anyhow::Result<()> {
+        let mut old = std::mem::take(&mut self.runners);
+        for runner in &mut old {
+            let Some(id) = runner.id() else { continue };
+            self.add(4).await?;
+            kill(Pid::from_raw(id.cast_signed()), Signal::SIGTERM)?;
+            timeout(PATIENCE, runner.wait()).await??;
+            self.until_listed(3).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the instances, so as to have all that they printed.
+    async fn count_repeats(mut self) -> anyhow::Result<usize> {
+        self.runners.clear();
+        let logs = timeout(PATIENCE, self.logs.join_all())
+            .await?
+            .into_iter()
+            .collect::<Result<String, _>>()?;
+        Ok(logs.lines().count() - logs.lines().collect::<HashSet<_>>().len())
+    }
+
+    async fn until_listed(&self, count: usize) -> anyhow::Result<()> {
+        let mut events = self.orders.subscribe();
+        let listed = async { while !events.recv().await.is_ok_and(|set| set.len() == count) {} };
+        timeout(PATIENCE, listed)
+            .await
+            .with_context(|| format!("{count} instances were never listed"))
+    }
+}

@@ -1,0 +1,127 @@
+//! The router, as both `serve` and `router` run it.
+
+mod alone;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+use ipnet::IpNet;
+use prometheus_client::registry::Registry as Metrics;
+use waypost_core::Name;
+use waypost_dns::Domain;
+use waypost_router::{Registries, Router, Routes};
+
+pub use self::alone::Alone;
+use crate::daemon::{self, Listen, listen};
+use crate::exit::Failure;
+use crate::output::printable;
+
+#[derive(Args)]
+#[command(next_help_heading = "Router")]
+pub struct Flags {
+    /// Where to route HTTP by host name, or off
+    #[arg(long, env = "WAYPOST_ROUTER", value_name = "ADDRESS", default_value = "127.0.0.1:8580", value_parser = listen)]
+    router: Listen,
+    /// Which services can be reached by name; needed beyond loopback
+    #[arg(long, env = "WAYPOST_EXPOSE", value_name = "WHICH")]
+    expose: Option<Exposure>,
+    /// A TOML file of routes, which is read again at SIGHUP
+    #[arg(long, env = "WAYPOST_ROUTES", value_name = "FILE")]
+    routes: Option<PathBuf>,
+    /// How long an instance may take to start its answer
+    #[arg(long, env = "WAYPOST_ROUTER_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    router_timeout: Duration,
+    /// Print a line of JSON for each routed request
+    #[arg(long, env = "WAYPOST_ACCESS_LOG", value_parser = BoolishValueParser::new())]
+    access_log: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Exposure {
+    /// Every service
+    All,
+    /// Only instances with the tag `expose`
+    Tagged,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let timeout = humantime::parse_duration(text).ok().filter(|it| !it.is_zero());
+    timeout.ok_or("must be a duration with its unit, such as 30s")
+}
+
+/// What the router takes from the command that runs it.
+pub struct Surroundings {
+    pub registries: Registries,
+    pub domain: Domain,
+    pub datacenter: Name,
+    pub trusted_proxies: Vec<IpNet>,
+    pub max_connections: usize,
+}
+
+pub struct Routing {
+    router: Router,
+    file: Option<PathBuf>,
+    /// Where it serves HTTP.
+    pub address: Option<SocketAddr>,
+}
+
+impl Flags {
+    pub fn check(&self) -> Result<(), Failure> {
+        let exposed = self.router.0.filter(|address| !address.ip().to_canonical().is_loopback());
+        exposed.filter(|_| self.expose.is_none()).map_or(Ok(()), |address| {
+            Err(Failure::BadInput(format!(
+                "--router {address} would let whoever reaches it call services by name; say which \
+                 with --expose all, or --expose tagged for those with the tag `expose`"
+            )))
+        })
+    }
+
+    pub async fn start(
+        &self,
+        around: Surroundings,
+        metrics: &mut Metrics,
+    ) -> anyhow::Result<Routing> {
+        let settings = waypost_router::Settings {
+            registries: around.registries,
+            domain: around.domain.to_string(),
+            datacenter: around.datacenter,
+            only_exposed: self.expose == Some(Exposure::Tagged),
+            trusted_proxies: around.trusted_proxies,
+            timeout: self.router_timeout,
+            access_log: self.access_log,
+            max_connections: around.max_connections,
+        };
+        let listener = daemon::bind("router", self.router)?;
+        let address = listener.as_ref().map(|it| it.local_addr()).transpose()?;
+        let mut routing =
+            Routing { router: Router::new(settings, metrics)?, file: self.routes.clone(), address };
+        routing.load().await.map_err(|error| Failure::BadInput(error.to_string()))?;
+        listener.into_iter().for_each(|listener| routing.router.serve(listener));
+        Ok(routing)
+    }
+}
+
+impl Routing {
+    pub async fn reload(&mut self) {
+        match self.load().await {
+            Ok(()) if self.file.is_some() => tracing::info!("reloaded the routes"),
+            Ok(()) => {}
+            Err(error) => {
+                tracing::error!("the routes stay as they were: {}", printable(&error.to_string()))
+            }
+        }
+    }
+
+    pub async fn stop(self) {
+        self.router.stop().await;
+    }
+
+    async fn load(&mut self) -> anyhow::Result<()> {
+        let Some(file) = self.file.clone() else { return Ok(()) };
+        let routes = tokio::task::spawn_blocking(move || Routes::read(&file)).await??;
+        Ok(self.router.set_routes(routes).await?)
+    }
+}

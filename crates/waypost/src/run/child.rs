@@ -1,0 +1,117 @@
+//! The program's processes, and the signals that are meant for them.
+//!
+//! They form a process group, which Ctrl-C at the terminal therefore does not reach. Its leader is a
+//! keeper: a copy of this binary that only waits for a pipe to close, and then kills the group. So
+//! even `kill -9` of `waypost run` leaves no process behind.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdin, Command, Stdio};
+
+use anyhow::Context;
+use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, getpid};
+use tokio::signal::unix::{SignalKind, signal};
+
+const CAUGHT: [Signal; 7] = {
+    use Signal::*;
+    [SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2]
+};
+
+pub struct Child {
+    program: Pid,
+    group: Pid,
+    signals: SelectAll<BoxStream<'static, Signal>>,
+    _keepers_pipe: Option<ChildStdin>,
+}
+
+pub enum Event {
+    /// The program has ended, with this code as a shell would give it.
+    Exit(u8),
+    /// This signal asks for it to be stopped.
+    Stop(Signal),
+}
+
+impl Child {
+    pub fn start(words: &[OsString], port: u16) -> anyhow::Result<Self> {
+        let catch = |name: Signal| {
+            let mut caught = signal(SignalKind::from_raw(name as i32))?;
+            Ok(stream::poll_fn(move |context| caught.poll_recv(context))
+                .map(move |()| name)
+                .boxed())
+        };
+        let signals = CAUGHT.into_iter().map(catch).collect::<io::Result<_>>()?;
+        let mut keeper = start_keeper().context("cannot start a second waypost process")?;
+        let group = Pid::from_raw(keeper.id().cast_signed());
+
+        let (name, arguments) = words.split_first().context("there is no command")?;
+        let mut command = Command::new(name);
+        command.args(arguments).env("PORT", port.to_string()).process_group(group.as_raw());
+        // Outside the foreground, reading the terminal would suspend it.
+        if io::stdin().is_terminal() {
+            command.stdin(Stdio::null());
+        }
+        let program = command.spawn().with_context(|| format!("cannot run {}", name.display()))?;
+        let program = Pid::from_raw(program.id().cast_signed());
+        Ok(Self { program, group, signals, _keepers_pipe: keeper.stdin.take() })
+    }
+
+    /// Meanwhile passes other signals on, and reaps whatever has ended. Safe to cancel.
+    pub async fn next_event(&mut self) -> Event {
+        loop {
+            if let Some(code) = self.reap() {
+                return Event::Exit(code);
+            }
+            match self.signals.next().await {
+                Some(stop @ (Signal::SIGTERM | Signal::SIGINT)) => return Event::Stop(stop),
+                Some(Signal::SIGCHLD) | None => {}
+                Some(other) => _ = kill(self.program, other),
+            }
+        }
+    }
+
+    /// Signals the whole group, since a shell that wraps a server passes nothing on.
+    pub fn signal_all(&self, signal: Signal) {
+        _ = killpg(self.group, signal);
+        if nix::unistd::getpgid(Some(self.program)).is_ok_and(|group| group != self.group) {
+            _ = kill(self.program, signal);
+        }
+    }
+
+    /// As PID 1 this process inherits every orphan, and must collect those too.
+    fn reap(&self) -> Option<u8> {
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG)).ok()? {
+                WaitStatus::Exited(pid, code) if pid == self.program => return Some(code as u8),
+                WaitStatus::Signaled(pid, signal, _) if pid == self.program => {
+                    return Some(128 + signal as u8);
+                }
+                WaitStatus::StillAlive => return None,
+                _ => {}
+            }
+        }
+    }
+}
+
+fn start_keeper() -> io::Result<std::process::Child> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("run-keeper").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut keeper = command.spawn()?;
+    keeper.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
+    Ok(keeper)
+}
+
+/// The keeper's whole life. It must be the process's only thread.
+pub fn keep() -> anyhow::Result<()> {
+    SigSet::all().thread_block()?;
+    anyhow::ensure!(
+        getpgrp() == getpid() && !io::stdin().is_terminal(),
+        "this is only for `waypost run`"
+    );
+    writeln!(io::stdout())?;
+    _ = io::stdin().read(&mut [0]);
+    Ok(killpg(getpgrp(), Signal::SIGKILL)?)
+}

@@ -1,0 +1,75 @@
+//! After the instance has left the rotation: let its traffic drain, and only then stop it.
+
+use std::time::Duration;
+
+use clap::Args;
+use nix::sys::signal::Signal;
+use tokio::time::{sleep, timeout};
+
+use super::child::{Child, Event};
+
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Args)]
+#[command(next_help_heading = "Stopping")]
+pub struct Departure {
+    /// How long callers get to learn that it has left; more if they poll or cache DNS
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
+    drain: Duration,
+    /// How much longer to wait while connections to its port are open, on Linux
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    linger: Duration,
+    /// How long it then gets to exit, before it is killed
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    grace: Duration,
+}
+
+impl Departure {
+    /// Gives the program's exit code. Each further request to stop skips a step.
+    pub async fn see_off(&self, child: &mut Child, signal: Signal, called_at: Option<u16>) -> u8 {
+        if let Some(port) = called_at {
+            tokio::select! {
+                () = self.drain(port) => {}
+                event = child.next_event() => if let Event::Exit(code) = event {
+                    return code;
+                }
+            }
+        }
+        child.signal_all(signal);
+        let mut event = timeout(self.grace, child.next_event()).await.ok();
+        loop {
+            if let Some(Event::Exit(code)) = event {
+                return code;
+            }
+            tracing::warn!("killing the program, which has not exited");
+            child.signal_all(Signal::SIGKILL);
+            event = Some(child.next_event().await);
+        }
+    }
+
+    /// The router and the library close a connection once its requests are done.
+    async fn drain(&self, port: u16) {
+        sleep(self.drain).await;
+        let hung_up = async {
+            while has_callers(port) {
+                sleep(POLL).await;
+            }
+        };
+        if timeout(self.linger, hung_up).await.is_err() {
+            tracing::warn!("stopping the program with connections still open");
+        }
+    }
+}
+
+fn has_callers(port: u16) -> bool {
+    const ESTABLISHED: &str = "01";
+    let ending = format!(":{port:04X}");
+    let is_caller = |row: &str| {
+        let mut columns = row.split_whitespace();
+        columns.nth(1).is_some_and(|local| local.ends_with(&ending))
+            && columns.nth(1) == Some(ESTABLISHED)
+    };
+    let mut tables =
+        ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(std::fs::read_to_string);
+    tables.any(|table| table.lines().any(is_caller))
+}

@@ -1,0 +1,135 @@
+//! Whether the program answers, and at which address others should call it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use reqwest::Url;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use waypost_client::{Address, Discovery, Registration};
+
+use crate::own_host;
+
+const WHILE_STARTING: Duration = Duration::from_millis(50);
+const WHILE_RUNNING: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const FAILURES_TO_LEAVE: usize = 3;
+/// How long the program may take to start before it is said what is being waited for.
+const COMPLAIN_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub enum Health {
+    Path(String),
+    Url(Url),
+}
+
+impl FromStr for Health {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.starts_with('/') {
+            return Ok(Self::Path(text.to_owned()));
+        }
+        let url = text.parse::<Url>().ok().filter(|url| url.scheme() == "http");
+        url.map(Self::Url).ok_or("must be a path such as /healthz, or an http:// URL")
+    }
+}
+
+pub struct Readiness {
+    discovery: Discovery,
+    given: Option<Address>,
+    port: u16,
+    health: Option<Health>,
+    client: reqwest::Client,
+    /// Where it last answered.
+    probed: Address,
+}
+
+impl Readiness {
+    pub fn new(
+        discovery: &Discovery,
+        it: &Registration,
+        health: Option<Health>,
+    ) -> anyhow::Result<Self> {
+        // A kept connection would look like a caller that has not finished.
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
+        let client = client.redirect(reqwest::redirect::Policy::none()).build()?;
+        let (given, probed) = (it.address.clone(), IpAddr::from(Ipv4Addr::LOCALHOST).into());
+        Ok(Self { discovery: discovery.clone(), given, port: it.port, health, client, probed })
+    }
+
+    /// Waits until the program answers, and gives the address to register.
+    pub async fn until_well(&mut self) -> Address {
+        let mut complain_at = Some(Instant::now() + COMPLAIN_AFTER);
+        loop {
+            let mut trouble = None;
+            for candidate in self.candidates().await {
+                match self.probe(&candidate).await {
+                    Ok(()) => {
+                        self.probed = candidate.clone();
+                        return self.given.clone().unwrap_or(candidate);
+                    }
+                    Err(why) => _ = trouble.get_or_insert(why),
+                }
+            }
+            if complain_at.take_if(|at| *at <= Instant::now()).is_some() {
+                let why = trouble.unwrap_or_else(|| "there is no route to the registry".to_owned());
+                tracing::warn!(
+                    "not registered yet: {why}; is it listening there, or is --address needed?"
+                );
+            }
+            sleep(if complain_at.is_some() { WHILE_STARTING } else { WHILE_STARTING * 10 }).await;
+        }
+    }
+
+    /// Waits until the health URL keeps failing, and says how. Without one, that is never.
+    pub async fn until_unwell(&self) -> String {
+        let mut failures = 0;
+        while self.health.is_some() {
+            sleep(WHILE_RUNNING).await;
+            match self.probe(&self.probed).await {
+                Ok(()) => failures = 0,
+                Err(why) if failures + 1 == FAILURES_TO_LEAVE => return why,
+                Err(_) => failures += 1,
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Where to look for the program, the best place first.
+    async fn candidates(&self) -> Vec<Address> {
+        let loopback =
+            [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(Address::from);
+        // A given address may be one that leads here only from outside.
+        if let Some(given) = &self.given {
+            return [given.clone()].into_iter().chain(loopback).collect();
+        }
+        match self.discovery.own_address().await {
+            // With the registry on another host, so may the callers be.
+            Ok(ip) if !ip.is_loopback() => vec![ip.into()],
+            Err(_) if self.discovery.has_servers() => Vec::new(),
+            _ => {
+                own_host::first_interface().map(Address::from).into_iter().chain(loopback).collect()
+            }
+        }
+    }
+
+    async fn probe(&self, address: &Address) -> Result<(), String> {
+        let authority = address.with_port(self.port);
+        let ask = async {
+            TcpStream::connect(&authority).await?;
+            let url = match &self.health {
+                None => return anyhow::Ok(()),
+                Some(Health::Path(path)) => format!("http://{authority}{path}").parse()?,
+                Some(Health::Url(url)) => url.clone(),
+            };
+            let status = self.client.get(url).send().await?.status();
+            anyhow::ensure!(status.is_success(), "its health is {status}");
+            Ok(())
+        };
+        let outcome = timeout(PROBE_TIMEOUT, ask).await.unwrap_or_else(|late| Err(late.into()));
+        outcome.map_err(|error| format!("{authority}: {}", error.root_cause()))
+    }
+}
