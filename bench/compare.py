@@ -2,12 +2,14 @@
 """Measures waypost beside its peers on the same work, in one run.
 
 Usage, from the project's root after `cargo build --release`:
-    bench/compare.py [--peers-only] [dns lookup heartbeat register fanout memory]
+    bench/compare.py [--peers-only] [dns lookup heartbeat register fanout memory router crash]
 
-Needs Linux, two cores, and consul, coredns, nsd, dnsperf and wrk on PATH. WAYPOST_BIN names
-another binary than target/release/waypost. The server under test gets one core and the generator
-the other. The generator often saturates first, so the figure that is compared is the server's
-CPU time per request. Exits 1 if a target is missed.
+Needs Linux, two cores, and consul, coredns, traefik, nsd, nginx, haproxy, dnsperf and wrk on PATH.
+WAYPOST_BIN names another binary than target/release/waypost.
+
+The server under test gets one core and the load generator the other. The generator often saturates
+first, so the figure that is compared is the server's CPU time per request. Exits 1 if a target is
+missed.
 """
 
 import argparse
@@ -18,6 +20,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import consul_api
+import routing
 import servers
 from dns_queries import dns
 from load import Figure
@@ -30,6 +33,8 @@ class Benchmark(NamedTuple):
     targets: dict[str, float]
 
 
+# Only a figure of 0 is this many times lower.
+NONE = float("inf")
 BENCHMARKS = {
     "dns": Benchmark(dns, "µs CPU/query", {"consul": 10, "coredns": 4, "nsd": 0.9}),
     "lookup": Benchmark(consul_api.lookup, "µs CPU/lookup", {"consul": 18}),
@@ -37,6 +42,10 @@ BENCHMARKS = {
     "register": Benchmark(consul_api.register, "µs/durable write", {"consul": 8}),
     "fanout": Benchmark(consul_api.fanout, "ms to last watcher", {"consul": 8}),
     "memory": Benchmark(consul_api.memory, "MiB resident", {"consul": 4}),
+    "router": Benchmark(
+        routing.router, "µs CPU/request", {"traefik": 3, "nginx": 0.8, "haproxy": 0.8}
+    ),
+    "crash": Benchmark(routing.crash, "failed requests", {"traefik": NONE, "traefik+retry": NONE}),
 }
 
 

@@ -14,11 +14,10 @@ from load import (
     SECONDS,
     SERVICES,
     Figure,
+    answered,
     catalog_entry,
     cost,
     fill,
-    generate,
-    number,
     put,
     put_all,
 )
@@ -28,15 +27,6 @@ WATCHERS = 1000
 START = {"waypost": servers.waypost, "consul": servers.consul}
 
 
-def wrk(server: Server, seconds: int, script: str) -> int:
-    """The number of requests answered, none of which may have failed."""
-    url = f"http://127.0.0.1:{server.ports['http']}/"
-    report = generate(["wrk", "-t1", "-c32", f"-d{seconds}s", url, "-s"], script)
-    errors = re.findall(r"(?:connect|read|write|timeout|responses:) (\d+)", report)
-    assert not any(map(int, errors)), report
-    return number(r"(\d+) requests in", report)
-
-
 def cycling_cost(server: Server, method: str, path: str, count: int) -> Figure:
     """The cost of requests for `path`, with each number below `count` in turn for its %d."""
     script = f"""local all, n = {{}}, 0
@@ -44,7 +34,7 @@ init = function()
   for i = 0, {count - 1} do all[i] = wrk.format("{method}", string.format("{path}", i)) end
 end
 request = function() n = (n + 1) % {count}; return all[n] end"""
-    return cost(server, lambda seconds: wrk(server, seconds, script))
+    return cost(server, lambda seconds: answered(server.ports["http"], seconds, script))
 
 
 def lookup(subject: str) -> Figure:
@@ -73,7 +63,7 @@ request = function() n = n + 1
   local body = ([[{body}]]):gsub("@ID", "i" .. n):gsub("@NAME", "svc" .. math.floor(n / 10))
   return wrk.format("PUT", "/v1/catalog/register", nil, body) end"""
     with START[subject]() as server:
-        done = wrk(server, SECONDS, script)
+        done = answered(server.ports["http"], SECONDS, script)
         return Figure(SECONDS * 1e6 / done, f"{done / SECONDS:,.0f}/s")
 
 

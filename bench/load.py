@@ -87,3 +87,17 @@ def cost(server: Server, load: Callable[[int], int]) -> Figure:
     before = server.cpu_seconds()
     done = load(SECONDS)
     return Figure((server.cpu_seconds() - before) * 1e6 / done, f"{done / SECONDS:,.0f}/s")
+
+
+def wrk(port: int, seconds: int, script: str) -> tuple[int, int]:
+    """How many requests were answered, and how many failed."""
+    command = ["wrk", "-t1", "-c32", f"-d{seconds}s", f"http://127.0.0.1:{port}/", "-s"]
+    report = generate(command, script)
+    errors = re.findall(r"(?:connect|read|write|timeout|responses:) (\d+)", report)
+    return number(r"(\d+) requests in", report), sum(map(int, errors))
+
+
+def answered(port: int, seconds: int, script: str) -> int:
+    done, failed = wrk(port, seconds, script)
+    assert failed == 0, f"{failed} of {done} requests failed"
+    return done

@@ -53,11 +53,13 @@ def free_ports(*names: str) -> dict[str, int]:
         }
 
 
-def request(port: int, method: str, path: str, body: object = None) -> tuple[int, bytes]:
+def request(
+    port: int, method: str, path: str, body: object = None, host: str = "127.0.0.1"
+) -> tuple[int, bytes]:
     """Returns the status and body of one request to a loopback port."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
     with contextlib.closing(connection):
-        connection.request(method, path, None if body is None else json.dumps(body))
+        connection.request(method, path, None if body is None else json.dumps(body), {"Host": host})
         response = connection.getresponse()
         return response.status, response.read()
 
@@ -86,7 +88,10 @@ def listening(port: int) -> bool:
 
 @contextlib.contextmanager
 def running(
-    command: list[str], ports: dict[str, int], files: dict[str, str] | None = None
+    command: list[str],
+    ports: dict[str, int],
+    files: dict[str, str] | None = None,
+    core: int = SERVER_CORE,
 ) -> Iterator[Server]:
     """Runs `command` in a scratch folder holding `files`, and yields once its first port listens.
 
@@ -98,7 +103,7 @@ def running(
             Path(folder, name).write_text(text.replace("$DIR", folder))
         words = [word.replace("$DIR", folder) for word in command]
         process = subprocess.Popen(
-            ["taskset", "-c", str(SERVER_CORE), *words],
+            ["taskset", "-c", str(core), *words],
             cwd=folder,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -178,3 +183,67 @@ zone:
  zonefile: zone
 """
     return running(["nsd", "-d", "-c", "$DIR/nsd.conf"], ports, {"nsd.conf": config, "zone": zone})
+
+
+def nginx(
+    ports: dict[str, int], http_block: str, core: int = SERVER_CORE
+) -> AbstractContextManager[Server]:
+    config = f"""daemon off; master_process off; pid $DIR/pid; error_log /dev/null;
+events {{ worker_connections 4096; }}
+http {{ access_log off; keepalive_requests 100000000; {http_block} }}
+"""
+    return running(["nginx", "-c", "$DIR/nginx.conf"], ports, {"nginx.conf": config}, core)
+
+
+def backend() -> AbstractContextManager[Server]:
+    """An HTTP instance that answers 200, on the load generator's core."""
+    ports = free_ports("http")
+    return nginx(
+        ports, f"server {{ listen 127.0.0.1:{ports['http']}; return 200 'ok'; }}", LOAD_CORE
+    )
+
+
+def nginx_router(backends: list[int]) -> AbstractContextManager[Server]:
+    ports = free_ports("router")
+    upstreams = "".join(f"server 127.0.0.1:{port};" for port in backends)
+    return nginx(
+        ports,
+        f"""upstream orders {{ {upstreams} keepalive 128;
+keepalive_requests 100000000; }}
+server {{ listen 127.0.0.1:{ports["router"]}; location / {{ proxy_pass http://orders;
+proxy_http_version 1.1; proxy_set_header Connection "";
+proxy_set_header X-Forwarded-For $remote_addr; }} }}""",
+    )
+
+
+def haproxy(backends: list[int]) -> AbstractContextManager[Server]:
+    ports = free_ports("router")
+    upstreams = "".join(f" server s{port} 127.0.0.1:{port}\n" for port in backends)
+    config = f"""defaults
+ mode http
+ option forwardfor
+ http-reuse always
+ timeout connect 1s
+ timeout client 10s
+ timeout server 10s
+listen orders
+ bind 127.0.0.1:{ports["router"]}
+{upstreams}"""
+    return running(["haproxy", "-db", "-f", "h.cfg"], ports, {"h.cfg": config})
+
+
+def traefik(consul_port: int) -> AbstractContextManager[Server]:
+    """Traefik following Consul's catalog by blocking queries."""
+    ports = free_ports("router")
+    return running(
+        [
+            "traefik",
+            "--global.checkNewVersion=false",
+            "--global.sendAnonymousUsage=false",
+            f"--entryPoints.web.address=127.0.0.1:{ports['router']}",
+            f"--providers.consulcatalog.endpoint.address=127.0.0.1:{consul_port}",
+            "--providers.consulcatalog.watch=true",
+            "--providers.consulcatalog.defaultRule=Host(`{{ .Name }}`)",
+        ],
+        ports,
+    )
