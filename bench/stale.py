@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures how long a dead instance stays in look-ups, DNS answers and watches.
 
-Run it from the project's root after `cargo build --release`. Exits 1 if a target is missed.
+Run it from the project's root after `cargo build --release`. It needs nginx on PATH.
+Exits 1 if a target is missed.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import servers
 from servers import Server, request, wait_until
@@ -68,6 +70,31 @@ def kill(server: Server) -> Death:
             holder.kill()
 
 
+@contextlib.contextmanager
+def routed(server: Server) -> Death:
+    """Only a check every 10 s looks after it, and a caller goes through the router."""
+    with servers.backend() as instance, ThreadPoolExecutor(1) as pool:
+        checks = [{"tcp": "", "interval": "10s"}]
+        body = {"service": "orders", "port": instance.ports["http"], "checks": checks}
+        request(server.ports["http"], "PUT", "/api/v1/instances/a", body)
+
+        def call() -> int:
+            return request(server.ports["router"], "GET", "/", host="orders")[0]
+
+        def keep_calling() -> None:
+            while call() == 200:
+                pass
+
+        def kill_instance() -> float:
+            killed = time.monotonic()
+            os.kill(instance.pid, signal.SIGKILL)
+            pool.submit(keep_calling)
+            return killed
+
+        wait_until("a route", lambda: call() == 200)
+        yield kill_instance
+
+
 def is_listed(server: Server) -> bool:
     body = request(server.ports["http"], "GET", "/api/v1/services/orders")[1]
     return bool(json.loads(body)["instances"])
@@ -98,7 +125,7 @@ def stale_ms(server: Server, die: Callable[[], float]) -> float:
 def main() -> int:
     os.sched_setaffinity(0, {servers.LOAD_CORE})
     missed = False
-    for death, target in ((expiry, 50), (kill, 100)):
+    for death, target in ((expiry, 50), (kill, 100), (routed, 100)):
         times = []
         for _ in range(ROUNDS):
             with servers.waypost() as server, death(server) as die:
