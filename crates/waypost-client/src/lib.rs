@@ -59,7 +59,7 @@ mod transport;
 #[doc(hidden)]
 #[cfg(feature = "_transport")]
 pub mod relay {
-    pub use crate::transport::{Route, Silence, Terms};
+    pub use crate::transport::{Route, Silence, Stall, Terms};
 }
 
 /// Compiles the manual's examples.

@@ -15,7 +15,11 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-const KEPT_BYTES: usize = 8 << 10;
+use crate::listener::HEAD_BYTES;
+
+const KEPT_BYTES: usize = HEAD_BYTES as usize;
+/// The room that a connection keeps between requests.
+const USUAL_BYTES: usize = 4 << 10;
 
 pub(crate) struct Recorder {
     stream: TcpStream,
@@ -38,18 +42,20 @@ impl Heads {
         let mut read = self.0.lock();
         let is_ambiguous = request.headers().contains_key(TRANSFER_ENCODING) && {
             let text = String::from_utf8_lossy(&read).to_ascii_lowercase();
-            let start =
-                format!("{} {} http/1.1", request.method(), request.uri()).to_ascii_lowercase();
-            let head = text.split_once(&start).map_or("", |(_, head)| head).lines().skip(1);
+            let method = format!("{} ", request.method()).to_ascii_lowercase();
+            let is_start = |line: &str| line.contains(&method) && line.ends_with(" http/1.1");
+            let head = text.lines().skip_while(|line| !is_start(line));
             head.take_while(|line| !line.is_empty()).any(|line| line.starts_with("content-length:"))
         };
         read.clear();
+        read.shrink_to(USUAL_BYTES);
         is_ambiguous
     }
 
     fn record(&self, bytes: &[u8]) {
         let mut read = self.0.lock();
-        if read.len() + bytes.len() > KEPT_BYTES {
+        // A full head may still be followed by the start of its body.
+        if read.len() > KEPT_BYTES {
             read.clear();
         }
         read.extend_from_slice(&bytes[..bytes.len().min(KEPT_BYTES)]);

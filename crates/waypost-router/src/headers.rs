@@ -85,11 +85,7 @@ fn clean(headers: &mut HeaderMap, version: Version, caller: &Caller) -> Result<b
         return Err(Refusal::Loop);
     }
     let has = |name, token: &str| tokens(headers, name).any(|it| it.eq_ignore_ascii_case(token));
-    let is_chunked = match tokens(headers, TRANSFER_ENCODING).count() {
-        0 => false,
-        1 if has(TRANSFER_ENCODING, "chunked") => true,
-        _ => return Err(Refusal::AmbiguousFraming),
-    };
+    let is_chunked = is_chunked(headers).ok_or(Refusal::AmbiguousFraming)?;
     let takes_trailers = has(TE, "trailers");
     // A tunnel to HTTP/2 would carry further requests past the routes.
     let may_upgrade =
@@ -109,14 +105,25 @@ fn clean(headers: &mut HeaderMap, version: Version, caller: &Caller) -> Result<b
     Ok(upgrade.map(|protocol| keep_upgrade(headers, protocol)).is_some())
 }
 
-pub(crate) fn forward_response(headers: &mut HeaderMap, is_upgrade: bool) {
+/// `None` for any other transfer coding, which would be passed on undecoded.
+fn is_chunked(headers: &HeaderMap) -> Option<bool> {
+    let mut codings = tokens(headers, TRANSFER_ENCODING);
+    match (codings.next(), codings.next()) {
+        (None, _) => Some(false),
+        (Some(only), None) if only.eq_ignore_ascii_case("chunked") => Some(true),
+        _ => None,
+    }
+}
+
+pub(crate) fn forward_response(headers: &mut HeaderMap, is_upgrade: bool) -> Result<(), Refusal> {
     let upgrade = is_upgrade.then(|| headers.get(UPGRADE).cloned()).flatten();
     // Of a response with both, the length is the one that was not used.
-    if headers.contains_key(TRANSFER_ENCODING) {
+    if is_chunked(headers).ok_or(Refusal::InstanceFailed)? {
         headers.remove(CONTENT_LENGTH);
     }
     remove_hop_by_hop(headers);
     upgrade.into_iter().for_each(|protocol| keep_upgrade(headers, protocol));
+    Ok(())
 }
 
 fn keep_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
@@ -156,8 +163,15 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+/// To CGI and WSGI servers, an underscore in a header's name is a hyphen.
 fn is_forwarding(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "forwarded" | "x-real-ip") || name.as_str().starts_with("x-forwarded-")
+    let mut words = name.as_str().split(['-', '_']);
+    matches!(
+        (words.next(), words.next(), words.next()),
+        (Some("forwarded"), None, _)
+            | (Some("x"), Some("real"), Some("ip"))
+            | (Some("x"), Some("forwarded"), Some(_))
+    )
 }
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {

@@ -24,7 +24,7 @@ use crate::relay::Relay;
 /// How long a request's head may take, counting idle time before it. Longer than the minute for
 /// which load balancers keep an idle connection.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
-const HEAD_BYTES: u32 = 64 << 10;
+pub(crate) const HEAD_BYTES: u32 = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// A caller that acknowledges nothing, or reads nothing, for this long is given up.
 const SILENCE: Duration = Duration::from_secs(120);

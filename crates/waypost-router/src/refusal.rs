@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
-use waypost_client::relay::Silence;
+use waypost_client::relay::{Silence, Stall};
 use waypost_client::{CallError, ErrorKind, Reason};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +12,7 @@ pub(crate) enum Refusal {
     BadHost,
     BadPath,
     AmbiguousFraming,
+    StalledUpload,
     Connect,
     Loop,
     UnknownService,
@@ -29,14 +30,19 @@ impl Refusal {
             Self::BadHost => {
                 (Status::BAD_REQUEST, "bad_host", "a request needs exactly one Host\n")
             }
-            Self::BadPath => {
-                (Status::BAD_REQUEST, "bad_path", "the path must not have . or .. in it\n")
-            }
+            Self::BadPath => (
+                Status::BAD_REQUEST,
+                "bad_path",
+                "the path has . or .. in it, or is spelt so as to miss its route\n",
+            ),
             Self::AmbiguousFraming => (
                 Status::BAD_REQUEST,
                 "ambiguous_framing",
                 "a body needs either a length or plain chunks, and not both\n",
             ),
+            Self::StalledUpload => {
+                (Status::REQUEST_TIMEOUT, "stalled_upload", "the request's body stopped arriving\n")
+            }
             Self::Connect => {
                 (Status::METHOD_NOT_ALLOWED, "connect", "this is not a forward proxy\n")
             }
@@ -97,10 +103,11 @@ impl From<&CallError> for Refusal {
             Reason::Discovery(error) if error.kind() == ErrorKind::NoEndpoints => Self::NoInstance,
             Reason::Discovery(_) => Self::RegistryAway,
             Reason::Deadline => Self::Timeout,
-            _ if error.attempts().last().is_some_and(|it| it.error.is::<Silence>()) => {
-                Self::Timeout
-            }
-            _ => Self::InstanceFailed,
+            _ => match error.attempts().last().map(|attempt| &attempt.error) {
+                Some(last) if last.is::<Silence>() => Self::Timeout,
+                Some(last) if last.is::<Stall>() => Self::StalledUpload,
+                _ => Self::InstanceFailed,
+            },
         }
     }
 }

@@ -111,7 +111,7 @@ impl Relay {
         if has_switched && from_caller.is_none() {
             return Err(Refusal::InstanceFailed);
         }
-        headers::forward_response(response.headers_mut(), has_switched);
+        headers::forward_response(response.headers_mut(), has_switched)?;
         // An instance's HTTP/1.0 is not the caller's concern.
         *response.version_mut() = Version::default();
         Ok((response, from_caller.filter(|_| has_switched)))
@@ -126,15 +126,18 @@ impl Relay {
         let wanted = {
             let (host, configured) = (host_in(authority)?, self.configured.load());
             let path = head.uri.path();
-            // An instance would resolve them, and so be reached outside its prefix.
+            let route_of =
+                |path: &str| configured.http.iter().position(|it| it.0.takes(&host, path));
+            let route = route_of(path);
+            // An instance would tidy the path up, and so be reached outside its prefix.
             if configured.http.iter().any(|(rule, _)| !rule.path.is_empty())
-                && has_dot_segments(path)
+                && tidied(path).is_none_or(|tidy| {
+                    route_of(&tidy).is_some_and(|it| route.is_none_or(|route| it < route))
+                })
             {
                 return Err(Refusal::BadPath);
             }
-            if let Some((rule, target)) =
-                configured.http.iter().find(|(rule, _)| rule.takes(&host, path))
-            {
+            if let Some((rule, target)) = route.map(|at| &configured.http[at]) {
                 if rule.strips_path {
                     head.uri = without_prefix(&head.uri, &rule.path)?;
                 }
@@ -162,9 +165,12 @@ fn host_in(authority: &HeaderValue) -> Result<Cow<'_, str>, Refusal> {
     Ok(if has_capitals { host.to_ascii_lowercase().into() } else { host.into() })
 }
 
-fn has_dot_segments(path: &str) -> bool {
+/// Decoded and without empty segments, or `None` if it has `.` or `..` in it.
+fn tidied(path: &str) -> Option<String> {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
-    decoded.split(['/', '\\', ';']).any(|segment| matches!(segment, "." | ".."))
+    let climbs = decoded.split(['/', '\\', ';']).any(|segment| matches!(segment, "." | ".."));
+    let segments = decoded.split('/').filter(|segment| !segment.is_empty());
+    (!climbs).then(|| segments.flat_map(|segment| ["/", segment]).collect())
 }
 
 fn without_prefix(uri: &Uri, prefix: &str) -> Result<Uri, Refusal> {

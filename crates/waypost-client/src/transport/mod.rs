@@ -12,7 +12,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::HOST;
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
 use tokio::net::TcpStream;
@@ -36,6 +36,10 @@ pub struct Route {
 /// An attempt's time ran out before the instance answered.
 #[derive(Debug)]
 pub struct Silence(Duration);
+
+/// An attempt's time ran out while the request's own body made no headway.
+#[derive(Debug)]
+pub struct Stall;
 
 impl Route {
     /// Calls what `instancer` follows.
@@ -65,6 +69,13 @@ impl Route {
         let (mut head, body) = request.into_parts();
         if head.version != Version::HTTP_2 {
             use_origin_form(&mut head);
+            // Unless told otherwise, hyper drops such a body from a GET.
+            if body.size_hint().exact().is_none()
+                && !body.is_end_stream()
+                && !head.headers.contains_key(CONTENT_LENGTH)
+            {
+                head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
         }
         let recording = Recording::new(body, self.options.replay_limit);
         let once_sent = if terms.is_idempotent { Verdict::Retry } else { Verdict::Fail };
@@ -139,6 +150,12 @@ async fn attempt(
             Err(_) if terms.spares_uploads && recording.progress() > uploaded => {
                 attempts.extend(limit)
             }
+            Err(_) if terms.spares_uploads && recording.is_awaited() => {
+                return Ok(Err(Failure {
+                    verdict: Some(Verdict::BadRequest),
+                    error: Stall.into(),
+                }));
+            }
             Err(_) if limit < left => {
                 return Ok(Err(Failure { verdict: None, error: Silence(limit).into() }));
             }
@@ -175,3 +192,11 @@ impl std::fmt::Display for Silence {
 }
 
 impl std::error::Error for Silence {}
+
+impl std::fmt::Display for Stall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the request's body stopped arriving")
+    }
+}
+
+impl std::error::Error for Stall {}

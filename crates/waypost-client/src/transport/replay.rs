@@ -25,6 +25,8 @@ struct Tape {
     room: usize,
     has_ended: bool,
     is_broken: bool,
+    /// Whether the source had nothing to give when it was last asked.
+    is_awaited: bool,
     /// Only the latest replay may read, though an earlier attempt's connection may linger.
     plays: u32,
 }
@@ -59,6 +61,7 @@ impl Recording {
             room: limit,
             has_ended: false,
             is_broken: false,
+            is_awaited: false,
             plays: 0,
         }))))
     }
@@ -82,6 +85,11 @@ impl Recording {
         self.inspect(|tape| tape.is_broken)
     }
 
+    /// Whether sending is held up by the caller's own body.
+    pub fn is_awaited(&self) -> bool {
+        self.inspect(|tape| tape.is_awaited)
+    }
+
     /// A number that rises while the body is being read, and is 0 once it all has been.
     pub fn progress(&self) -> u64 {
         self.inspect(|tape| if tape.has_ended { 0 } else { tape.frames_read })
@@ -101,7 +109,9 @@ impl Tape {
             Some(Kept::Trailers(trailers)) => Some(Ok(Frame::trailers(trailers.clone()))),
             None if self.has_ended => None,
             None => {
-                let frame = ready!(Pin::new(&mut self.source).poll_frame(context));
+                let polled = Pin::new(&mut self.source).poll_frame(context);
+                self.is_awaited = polled.is_pending();
+                let frame = ready!(polled);
                 match &frame {
                     Some(Ok(frame)) => self.keep(frame),
                     Some(Err(_)) => self.is_broken = true,

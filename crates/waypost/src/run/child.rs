@@ -1,6 +1,6 @@
 //! The program's processes, and the signals that are meant for them.
 //!
-//! They form a process group, which Ctrl-C at the terminal therefore does not reach. Its leader is a
+//! They form a process group, which Ctrl-C at the terminal therefore does not reach. Beside it runs a
 //! keeper: a copy of this binary that only waits for a pipe to close, and then kills the group. So
 //! even `kill -9` of `waypost run` leaves no process behind.
 
@@ -13,7 +13,7 @@ use anyhow::Context;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, getpgrp, getpid};
+use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
 const CAUGHT: [Signal; 7] = {
@@ -22,10 +22,10 @@ const CAUGHT: [Signal; 7] = {
 };
 
 pub struct Child {
+    /// It leads the group.
     program: Pid,
-    group: Pid,
     signals: SelectAll<BoxStream<'static, Signal>>,
-    _keepers_pipe: Option<ChildStdin>,
+    _keepers_pipe: ChildStdin,
 }
 
 pub enum Event {
@@ -45,18 +45,18 @@ impl Child {
         };
         let signals = CAUGHT.into_iter().map(catch).collect::<io::Result<_>>()?;
         let mut keeper = start_keeper().context("cannot start a second waypost process")?;
-        let group = Pid::from_raw(keeper.id().cast_signed());
 
         let (name, arguments) = words.split_first().context("there is no command")?;
         let mut command = Command::new(name);
-        command.args(arguments).env("PORT", port.to_string()).process_group(group.as_raw());
+        command.args(arguments).env("PORT", port.to_string()).process_group(0);
         // Outside the foreground, reading the terminal would suspend it.
         if io::stdin().is_terminal() {
             command.stdin(Stdio::null());
         }
         let program = command.spawn().with_context(|| format!("cannot run {}", name.display()))?;
         let program = Pid::from_raw(program.id().cast_signed());
-        Ok(Self { program, group, signals, _keepers_pipe: keeper.stdin.take() })
+        write!(keeper, "{program}")?;
+        Ok(Self { program, signals, _keepers_pipe: keeper })
     }
 
     /// Meanwhile passes other signals on, and reaps whatever has ended. Safe to cancel.
@@ -75,10 +75,12 @@ impl Child {
 
     /// Signals the whole group, since a shell that wraps a server passes nothing on.
     pub fn signal_all(&self, signal: Signal) {
-        _ = killpg(self.group, signal);
-        if nix::unistd::getpgid(Some(self.program)).is_ok_and(|group| group != self.group) {
-            _ = kill(self.program, signal);
-        }
+        _ = killpg(self.program, signal);
+    }
+
+    /// Whether any process of the group is left.
+    pub fn has_survivors(&self) -> bool {
+        killpg(self.program, None).is_ok()
     }
 
     /// As PID 1 this process inherits every orphan, and must collect those too.
@@ -96,22 +98,22 @@ impl Child {
     }
 }
 
-fn start_keeper() -> io::Result<std::process::Child> {
+fn start_keeper() -> io::Result<ChildStdin> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("run-keeper").process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut keeper = command.spawn()?;
     keeper.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
-    Ok(keeper)
+    keeper.stdin.ok_or_else(|| io::ErrorKind::BrokenPipe.into())
 }
 
 /// The keeper's whole life. It must be the process's only thread.
 pub fn keep() -> anyhow::Result<()> {
     SigSet::all().thread_block()?;
-    anyhow::ensure!(
-        getpgrp() == getpid() && !io::stdin().is_terminal(),
-        "this is only for `waypost run`"
-    );
+    anyhow::ensure!(!io::stdin().is_terminal(), "this is only for `waypost run`");
     writeln!(io::stdout())?;
-    _ = io::stdin().read(&mut [0]);
-    Ok(killpg(getpgrp(), Signal::SIGKILL)?)
+    // There is no group if the program could not be started, or has gone with all its children.
+    if let Ok(group @ 2..) = io::read_to_string(io::stdin())?.parse() {
+        _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+    }
+    Ok(())
 }

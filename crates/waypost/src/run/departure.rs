@@ -36,14 +36,29 @@ impl Departure {
             }
         }
         child.signal_all(signal);
-        let mut event = timeout(self.grace, child.next_event()).await.ok();
-        loop {
-            if let Some(Event::Exit(code)) = event {
-                return code;
+        let mut exit = None;
+        // A wrapper may die at once, while the server that it started is still finishing.
+        let wound_up = async {
+            while exit.is_none() || child.has_survivors() {
+                match timeout(POLL, child.next_event()).await {
+                    Ok(Event::Exit(code)) => exit = Some(code),
+                    Ok(Event::Stop(_)) => return false,
+                    Err(_) => {}
+                }
             }
+            true
+        };
+        if timeout(self.grace, wound_up).await != Ok(true) {
             tracing::warn!("killing the program, which has not exited");
             child.signal_all(Signal::SIGKILL);
-            event = Some(child.next_event().await);
+        }
+        loop {
+            if let Some(code) = exit {
+                return code;
+            }
+            if let Event::Exit(code) = child.next_event().await {
+                exit = Some(code);
+            }
         }
     }
 

@@ -80,6 +80,7 @@ impl Run {
         let discovery = registries::open(&self.to, self.namespace.as_deref())?;
         let registration = self.details.describe(self.service, self.port);
         let readiness = Readiness::new(&discovery, &registration, self.health)?;
+        readiness.expect_free_port().await?;
         let (mut child, mut registrar) = (Child::start(&self.command, self.port)?, None);
 
         let (event, refusal) = tokio::select! {

@@ -1,6 +1,7 @@
 //! Whether the program answers, and at which address others should call it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::io::ErrorKind::AddrInUse;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -60,6 +61,20 @@ impl Readiness {
         Ok(Self { discovery: discovery.clone(), given, port: it.port, health, client, probed })
     }
 
+    /// Whatever has the port already would be taken for the program, and get its traffic.
+    pub async fn expect_free_port(&self) -> anyhow::Result<()> {
+        for ip in self.candidates().await.iter().filter_map(Address::ip) {
+            let is_taken =
+                TcpListener::bind((ip, self.port)).is_err_and(|it| it.kind() == AddrInUse);
+            anyhow::ensure!(
+                !is_taken,
+                "port {} is in use; stop what has it, or give --port auto",
+                self.port
+            );
+        }
+        Ok(())
+    }
+
     /// Waits until the program answers, and gives the address to register.
     pub async fn until_well(&mut self) -> Address {
         let mut complain_at = Some(Instant::now() + COMPLAIN_AFTER);
@@ -104,7 +119,9 @@ impl Readiness {
             [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(Address::from);
         // A given address may be one that leads here only from outside.
         if let Some(given) = &self.given {
-            return [given.clone()].into_iter().chain(loopback).collect();
+            let is_here = given.ip().is_some_and(|ip| UdpSocket::bind((ip, 0)).is_ok());
+            let instead = loopback.into_iter().filter(|_| !is_here);
+            return [given.clone()].into_iter().chain(instead).collect();
         }
         match self.discovery.own_address().await {
             // With the registry on another host, so may the callers be.

@@ -80,7 +80,8 @@ async fn killing_it_leaves_no_orphan_and_no_listing() {
     let process = Process::start(runner(
         &server,
         "--ttl 1h",
-        &format!("trap '' TERM HUP; ({INSTANCE}) & wait"),
+        // `timeout` makes a process group of its own.
+        &format!("exec timeout 100 sh -c 'trap \"\" TERM HUP; ({INSTANCE}) & wait'"),
     ));
     let port = port_once_listed(&server).await;
     eventually("the hold", async || server.metric("watchers").await == 1).await;
@@ -102,6 +103,16 @@ async fn other_signals_are_passed_on_and_a_program_that_will_not_stop_is_killed(
 }
 
 #[tokio::test]
+async fn a_server_behind_a_wrapper_gets_to_finish() {
+    let inner = "trap 'sleep 0.3; echo finished; exit' TERM; echo up; while :; do sleep 0.05; done";
+    let mut process = Process::start(runner(&server().await, "", &format!("({inner}) & wait")));
+    assert_eq!(process.line().await, "up");
+    process.signal("SIGTERM");
+    assert_eq!(process.line().await, "finished");
+    assert_eq!(process.wait().await.code(), Some(143));
+}
+
+#[tokio::test]
 async fn it_is_listed_in_any_registry_only_while_its_health_url_answers() {
     let (server, port) = (server().await, free_port());
     let flags = format!("--to consul://{} --health http://127.0.0.1:{port}/healthz", server.http);
@@ -119,6 +130,8 @@ async fn what_cannot_work_ends_it_with_the_reason() {
     let server = server().await;
     server.register("a", orders(1, json!({"service": "billing"}))).await;
     run(runner(&server, "--id a", INSTANCE)).await.failure(2, "is held by the service");
+    let taken = format!("run --service a --port {} --to static:// -- true", server.http.port());
+    run(command(BINARY, &taken)).await.failure(1, "is in use");
     let absent = "run --service a --port 1 --address 127.0.0.1 --to static:// -- /nowhere";
     run(command(BINARY, absent)).await.failure(1, "cannot run /nowhere");
 }

@@ -40,7 +40,7 @@ fn sorted_lines(head: &str) -> Vec<&str> {
 async fn what_is_meant_for_one_hop_stays_there_and_a_caller_cannot_claim_an_address() {
     let request = "GET http://Orders:80/a?b HTTP/1.1\r\nHost: other\r\nConnection: close, X-Hop, Host\r\n\
                    X-Hop: 1\r\nKeep-Alive: 1\r\nProxy-Authorization: x\r\nUpgrade: h2c\r\nTE: gzip\r\n\
-                   X-Forwarded-For: 10.0.0.1\r\nX-Forwarded-Proto: https\r\nForwarded: for=x\r\nX-Kept: 1\r\n\r\n";
+                   X-Forwarded-For: 10.0.0.1\r\nX-Forwarded-Proto: https\r\nForwarded: for=x\r\nX_Forwarded_For: x\r\nX-Kept: 1\r\n\r\n";
     let response = "HTTP/1.0 200 OK\r\nConnection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: 1\r\nContent-Length: 2\r\n\r\nok";
     let (asked, answered) = relay(&server().await, request, response).await;
     assert_eq!(
@@ -77,11 +77,16 @@ async fn a_trusted_proxys_forwarding_headers_are_added_to() {
 async fn an_ambiguous_request_reaches_no_instance() {
     let server = server().await;
     add(&server, named("a").await, json!({})).await;
-    let post =
-        |headers| format!("POST / HTTP/1.1\r\nConnection: close\r\n{headers}\r\n\r\n0\r\n\r\n");
+    let post = |headers: &str| {
+        format!("POST / HTTP/1.1\r\nConnection: close\r\n{headers}\r\n\r\n0\r\n\r\n")
+    };
     for headers in [
         "Host: orders\r\nContent-Length: 5\r\nTransfer-Encoding: chunked",
         "Host: orders\r\nTransfer-Encoding: chunked\r\nCONTENT-length: 5",
+        &format!(
+            "Host: orders\r\nContent-Length: 5\r\nA: {:a<20000}\r\nTransfer-Encoding: chunked",
+            ""
+        ),
         "Host: orders\r\nContent-Length: 5\r\nContent-Length: 4",
         "Host: orders\r\nTransfer-Encoding: gzip, chunked",
         "Host: orders\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked",
@@ -111,7 +116,7 @@ async fn bodies_are_streamed_both_ways_and_http2_is_taken() {
     let (pieces, mut queue) = tokio::sync::mpsc::channel::<Result<&str, Infallible>>(1);
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).http2_prior_knowledge();
     let client = client.resolve("orders", server.router).build().unwrap();
-    let request = client.post("http://orders/").header("cookie", "a=1").header("cookie", "b=2");
+    let request = client.get("http://orders/").header("cookie", "a=1").header("cookie", "b=2");
     let body = reqwest::Body::wrap_stream(stream::poll_fn(move |context| queue.poll_recv(context)));
     pieces.send(Ok("one")).await.unwrap();
     let mut response = in_time("a response", request.body(body).send()).await.unwrap();
@@ -132,6 +137,22 @@ async fn an_upload_that_makes_headway_is_not_timed_out() {
         reqwest::Body::wrap_stream(stream::repeat(Ok::<_, Infallible>("x")).take(15).then(slowly));
     let request = client().post(format!("http://{}/", server.router)).header("host", "orders");
     assert_eq!(Reply::to(request.body(body)).await.text, "x".repeat(15));
+}
+
+#[tokio::test]
+async fn an_upload_that_stalls_is_the_callers_fault() {
+    let server = Server::start(serve("--in-memory --router-timeout 200ms")).await;
+    add(&server, app(Router::new().fallback(async |body: String| body)).await, json!({})).await;
+    let half = "PUT / HTTP/1.1\r\nHost: orders\r\nConnection: close\r\nContent-Length: 2\r\n\r\nx";
+    let reply = raw(server.router, half).await;
+    assert!(reply.starts_with("HTTP/1.1 408"), "{reply}");
+}
+
+#[tokio::test]
+async fn a_response_in_a_coding_that_would_be_lost_is_not_passed_on() {
+    let request = "GET / HTTP/1.1\r\nHost: orders\r\nConnection: close\r\n\r\n";
+    let response = "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n";
+    assert!(relay(&server().await, request, response).await.1.starts_with("HTTP/1.1 502"));
 }
 
 #[tokio::test]

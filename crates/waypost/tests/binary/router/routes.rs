@@ -91,9 +91,11 @@ async fn routes_choose_by_host_path_tag_and_share() {
     let ask = async |path| get(server.router, "SHOP.example:80", path).await;
     eventually("the route", async || ask("/api/a?b").await.text == "v2 /a?b").await;
     assert_eq!(get(server.router, "orders.default", "/").await.status, 200);
-    let escape =
-        "GET /api/%2e%2e/admin HTTP/1.1\r\nHost: shop.example\r\nConnection: close\r\n\r\n";
-    assert!(super::raw(server.router, escape).await.starts_with("HTTP/1.1 400"));
+    for path in ["/api/%2e%2e/admin", "//api/a", "/%61pi/a"] {
+        let request =
+            format!("GET {path} HTTP/1.1\r\nHost: shop.example\r\nConnection: close\r\n\r\n");
+        assert!(super::raw(server.router, &request).await.starts_with("HTTP/1.1 400"), "{path}");
+    }
 
     let mut canaries = 0;
     for _ in 0..1000 {
