@@ -1,11 +1,15 @@
 //! Who is calling, and whether a web page could have been made to call for them.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
+use std::sync::Arc;
 
-use http::header::HOST;
+use http::header::{AUTHORIZATION, HOST};
+use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use ipnet::IpNet;
 use waypost_core::Address;
+use waypost_registry::{Caller, Policy};
 
 use crate::problem::{Refusal, Result};
 
@@ -16,14 +20,27 @@ pub struct Guard {
     pub hosts: Vec<String>,
     /// Proxies whose `X-Forwarded-For` is believed.
     pub trusted_proxies: Vec<IpNet>,
+    /// The tokens, if there are any.
+    pub policy: Arc<Policy>,
 }
 
 /// Names that no public DNS server can give an address.
 const PRIVATE_ZONES: [&str; 2] = ["localhost", "consul"];
 
 impl Guard {
+    /// Who is behind a request that came from `peer`.
+    pub(crate) fn admit(&self, peer: IpAddr, head: &Parts) -> Result<Caller> {
+        let secret = self.policy.has_tokens().then(|| secret(head)).flatten();
+        let caller = self.policy.admit(self.address(peer, &head.headers)?, secret.as_deref())?;
+        // A web page cannot know a token, so only what is open without one needs guarding from it.
+        if caller.token().is_none_or(|token| token.sha256.is_none() && self.policy.is_open()) {
+            self.check_host(&head.headers)?;
+        }
+        Ok(caller)
+    }
+
     /// Refuses a public name, which is what a web page that rebinds its own name would send.
-    pub(crate) fn check_host(&self, headers: &HeaderMap) -> Result<()> {
+    fn check_host(&self, headers: &HeaderMap) -> Result<()> {
         let authority = headers.get(HOST).map_or(Ok(""), |host| host.to_str());
         match authority {
             Ok(authority) if self.answers_to(without_port(authority)) => Ok(()),
@@ -48,7 +65,7 @@ impl Guard {
     }
 
     /// The nearest hop that is not a trusted proxy. Hops beyond it may have been made up.
-    pub(crate) fn caller(&self, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr> {
+    fn address(&self, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr> {
         let is_trusted = |ip: IpAddr| self.trusted_proxies.iter().any(|net| net.contains(&ip));
         let mut caller = peer.to_canonical();
         if !is_trusted(caller) {
@@ -67,6 +84,20 @@ impl Guard {
         }
         Ok(caller)
     }
+}
+
+/// The token, in any of the places where our clients and Consul's put it.
+fn secret(head: &Parts) -> Option<Cow<'_, str>> {
+    let header = |name: &str| Some(String::from_utf8_lossy(head.headers.get(name)?.as_bytes()));
+    let bearer = || {
+        let (scheme, token) = head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then_some(token.into())
+    };
+    let parameter = || {
+        let mut parameters = url::form_urlencoded::parse(head.uri.query()?.as_bytes());
+        parameters.find_map(|(name, value)| (name == "token").then_some(value))
+    };
+    header("x-consul-token").filter(|token| !token.is_empty()).or_else(bearer).or_else(parameter)
 }
 
 fn without_port(authority: &str) -> &str {
@@ -114,9 +145,10 @@ mod tests {
 
     #[test]
     fn forwarded_addresses_are_believed_only_as_far_as_proxies_are_trusted() {
-        let guard = Guard { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], hosts: vec![] };
+        let guard =
+            Guard { trusted_proxies: vec!["10.0.0.0/8".parse().unwrap()], ..Guard::default() };
         let caller = |peer: &str, lines: &[&str]| {
-            let caller = guard.caller(peer.parse().unwrap(), &headers("x-forwarded-for", lines));
+            let caller = guard.address(peer.parse().unwrap(), &headers("x-forwarded-for", lines));
             caller.map_or_else(|_| "refused".to_owned(), |ip| ip.to_string())
         };
         assert_eq!(caller("192.0.2.1", &["127.0.0.1"]), "192.0.2.1");

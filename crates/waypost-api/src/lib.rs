@@ -6,12 +6,16 @@
 
 mod extract;
 mod guard;
+mod insight;
 pub mod listener;
 mod metrics;
 mod problem;
 mod registration;
 mod routes;
+mod setup;
 mod sse;
 
 pub use guard::Guard;
+pub use registration::translate;
 pub use routes::{Api, scrape};
+pub use setup::Setup;

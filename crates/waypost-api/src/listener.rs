@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use axum::response::IntoResponse;
 pub use axum::{body::Body, response::Response};
 use bytes::Bytes;
@@ -20,8 +21,11 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use waypost_registry::Caller;
 use waypost_registry::model::limits::BODY_BYTES;
 
 use crate::Guard;
@@ -41,10 +45,10 @@ const BACKLOG: u32 = 8192;
 
 /// Answers whole requests that have passed the [`Guard`].
 pub trait Handler: Send + Sync + 'static {
-    /// Answers one request from the host at `caller`.
+    /// Answers one request.
     fn handle(
         &self,
-        caller: IpAddr,
+        caller: Caller,
         request: Request<Bytes>,
     ) -> impl Future<Output = Response> + Send;
 }
@@ -62,13 +66,19 @@ pub struct Server<H> {
     handler: H,
     guard: Guard,
     responses: Responses,
+    tls: Option<Arc<ArcSwap<ServerConfig>>>,
 }
 
 impl<H: Handler> Server<H> {
     /// A server that counts its responses in `metrics`, and has its handler made from those.
     pub fn new(guard: Guard, mut metrics: Metrics, handler: impl FnOnce(Metrics) -> H) -> Self {
         let responses = Responses::register(&mut metrics);
-        Self { handler: handler(metrics), guard, responses }
+        Self { handler: handler(metrics), guard, responses, tls: None }
+    }
+
+    /// Speaks TLS, if there is a certificate. Each connection gets the one of its time.
+    pub fn with_tls(self, tls: Option<Arc<ArcSwap<ServerConfig>>>) -> Self {
+        Self { tls, ..self }
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.
@@ -77,16 +87,21 @@ impl<H: Handler> Server<H> {
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, _)) if connections.len() >= max_connections => {
-                    _ = turn_away(stream, max_connections);
+                    _ = server.tls.is_none().then(|| turn_away(stream, max_connections));
                 }
                 Ok((stream, peer)) => {
                     // This fails only if the peer has gone already, which the first read shows.
                     _ = tune(&stream);
-                    connections.spawn(server.clone().converse(
-                        stream,
-                        peer.ip(),
-                        stop.child_token(),
-                    ));
+                    let (server, peer, stop) = (server.clone(), peer.ip(), stop.child_token());
+                    match server.tls.as_ref().map(|tls| TlsAcceptor::from(tls.load_full())) {
+                        None => connections.spawn(server.converse(stream, peer, stop)),
+                        Some(tls) => connections.spawn(async move {
+                            if let Ok(Ok(stream)) = timeout(BODY_TIMEOUT, tls.accept(stream)).await
+                            {
+                                server.converse(stream, peer, stop).await;
+                            }
+                        }),
+                    };
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept an HTTP connection: {error}");
@@ -136,10 +151,9 @@ impl<H: Handler> Server<H> {
         &self,
         peer: IpAddr,
         request: Request<Incoming>,
-    ) -> Result<(IpAddr, Request<Bytes>)> {
+    ) -> Result<(Caller, Request<Bytes>)> {
         let (head, body) = request.into_parts();
-        self.guard.check_host(&head.headers)?;
-        let caller = self.guard.caller(peer, &head.headers)?;
+        let caller = self.guard.admit(peer, &head)?;
         let body = if body.is_end_stream() { Bytes::new() } else { Box::pin(read(body)).await? };
         Ok((caller, Request::from_parts(head, body)))
     }
@@ -197,7 +211,7 @@ mod tests {
     struct Echo;
 
     impl Handler for Echo {
-        async fn handle(&self, _: IpAddr, request: Request<Bytes>) -> Response {
+        async fn handle(&self, _: Caller, request: Request<Bytes>) -> Response {
             request.into_body().into_response()
         }
     }

@@ -1,5 +1,6 @@
 //! What `/metrics` says of the registry and of HTTP.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use http::StatusCode;
@@ -42,8 +43,37 @@ impl Collector for RegistryFigures {
             ("services", "Services that have instances.", stats.services as u64),
             ("watchers", "Open watches, blocking queries and holds.", stats.watchers as u64),
             ("store_writable", "Whether the store took its last write.", stats.writable.into()),
+            ("stale", "Whether the server has lost touch with etcd.", self.0.is_stale().into()),
         ] {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
+        }
+        let mut states =
+            BTreeMap::from(["passing", "warning", "critical", "draining"].map(|it| (it, 0_u64)));
+        for entry in self.0.catalog().all_services().flat_map(|view| view.entries()) {
+            *states
+                .entry(if entry.draining { "draining" } else { entry.health.as_str() })
+                .or_default() += 1;
+        }
+        let mut family = encoder.encode_descriptor(
+            "instances_by_state",
+            "Instances in each state.",
+            None,
+            MetricType::Gauge,
+        )?;
+        for (state, count) in states {
+            family.encode_family(&[("state", state)])?.encode_gauge(&count)?;
+        }
+        let mut family = encoder.encode_descriptor(
+            "events",
+            "Changes to the catalog.",
+            None,
+            MetricType::Counter,
+        )?;
+        for (cause, count) in self.0.event_counts() {
+            let labels = [("cause", cause.to_string())];
+            family
+                .encode_family(&labels)?
+                .encode_counter::<[(&str, &str); 0], _, u64>(&count, None)?;
         }
         let help = "Times that the server stood still, and so gave every lease a full TTL.";
         let mut stalls = encoder.encode_descriptor("stalls", help, None, MetricType::Counter)?;

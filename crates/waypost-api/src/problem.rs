@@ -40,6 +40,7 @@ impl From<Error> for Refusal {
             Error::UnknownInstance(_) | Error::UnknownCheck(_) => (StatusCode::NOT_FOUND, None),
             Error::NotFedByHeartbeats(_) => (StatusCode::BAD_REQUEST, None),
             Error::IdTaken { .. } => (StatusCode::CONFLICT, Some("id")),
+            Error::Denied(_) => (StatusCode::FORBIDDEN, None),
             Error::TooManyWatchers(_) => (StatusCode::TOO_MANY_REQUESTS, None),
             Error::Storage(_) => (StatusCode::INSUFFICIENT_STORAGE, None),
             Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, None),

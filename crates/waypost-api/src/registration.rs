@@ -13,7 +13,8 @@ use waypost_registry::{Error, Register};
 
 type Result<T> = std::result::Result<T, Error>;
 
-pub(crate) fn translate(key: InstanceKey, given: Registration, caller: IpAddr) -> Result<Register> {
+/// What `given` comes to, for the instance `key` that the host at `caller` registers.
+pub fn translate(key: InstanceKey, given: Registration, caller: IpAddr) -> Result<Register> {
     if given.id.as_ref().is_some_and(|id| !id.eq_ignore_ascii_case(&key.id)) {
         return Err(Error::invalid("id", "differs from the ID in the path; leave it out"));
     }
@@ -40,7 +41,7 @@ pub(crate) fn translate(key: InstanceKey, given: Registration, caller: IpAddr) -
         lease: given.ttl,
         ..Spec::new(label("service", &given.service)?, Origin::Native)
     };
-    Ok(Register { key, spec, checks, keep_other_checks: false })
+    Ok(Register { key, spec, checks, keep_other_checks: false, is_leaving: given.draining })
 }
 
 fn label(field: &str, text: &str) -> Result<Name> {
@@ -85,36 +86,46 @@ impl Home<'_> {
 
 fn check(id: Name, given: waypost_core::Check, home: Home<'_>) -> Result<Check> {
     let tls = given.tls;
-    let (name, target) = match (&given.http, &given.tcp, &given.grpc, given.ttl) {
-        (Some(url), None, None, None) => {
+    let (name, target) = match (&given.http, &given.tcp, &given.grpc, given.ttl, given.status) {
+        (Some(url), None, None, None, None) => {
             let mut request = HttpRequest::get(home.url(url, tls)?);
             request.method = given.method.as_ref().map_or(request.method, |it| it.to_uppercase());
             request.headers = given.headers.clone().into_iter().collect();
             request.body = given.body.clone().unwrap_or_default();
             ("http", Some(Target::Http(request)))
         }
-        (None, Some(target), None, None) => {
+        (None, Some(target), None, None, None) => {
             let (address, port) = home.endpoint("tcp", target)?;
             ("tcp", Some(Target::Tcp { address, port, tls }))
         }
-        (None, None, Some(target), None) => {
+        (None, None, Some(target), None, None) => {
             let (target, service) = target.split_once('/').unwrap_or((target, ""));
             let (address, port) = home.endpoint("grpc", target)?;
             ("grpc", Some(Target::Grpc { address, port, service: service.to_owned(), tls }))
         }
-        (None, None, None, Some(_)) => ("ttl", None),
-        _ => return Err(Error::invalid("", "needs exactly one of http, tcp, grpc and ttl")),
+        (None, None, None, Some(_), None) => ("ttl", None),
+        (None, None, None, None, Some(_)) => ("status", None),
+        _ => {
+            return Err(Error::invalid("", "needs exactly one of http, tcp, grpc, ttl and status"));
+        }
     };
     if let Some(field) = stray_option(&given) {
         return Err(Error::invalid(field, format!("means nothing to a check by {name}")));
     }
-    let (kind, health) = match target {
+    let (kind, health) = match (target, given.ttl) {
         // No traffic until the first probe has answered.
-        Some(target) => (CheckKind::Probed(Arc::new(probe(target, &given)?)), Health::Critical),
-        None => (CheckKind::Ttl(given.ttl.unwrap_or_default()), Health::Passing),
+        (Some(target), _) => {
+            (CheckKind::Probed(Arc::new(probe(target, &given)?)), Health::Critical)
+        }
+        (None, Some(ttl)) => (CheckKind::Ttl(ttl), Health::Passing),
+        (None, None) => (CheckKind::Stored, given.status.unwrap_or_default()),
     };
     let check = Check::new(id, given.name.as_deref().unwrap_or(name), kind, health);
-    Ok(Check { remove_after: given.remove_after, ..check })
+    Ok(Check {
+        remove_after: given.remove_after,
+        output: given.output.unwrap_or_default(),
+        ..check
+    })
 }
 
 /// An option that belongs to another kind of check, and so would be ignored.
@@ -134,8 +145,12 @@ fn stray_option(given: &waypost_core::Check) -> Option<&'static str> {
         ("tls_server_name", given.tls_server_name.is_some()),
     ];
     let of_requests = of_requests.into_iter().filter(|_| given.http.is_none());
-    let of_probes = of_probes.into_iter().filter(|_| given.ttl.is_some());
-    of_requests.chain(of_probes).find_map(|(field, is_set)| is_set.then_some(field))
+    let of_probes = of_probes.into_iter().filter(|_| given.ttl.is_some() || given.status.is_some());
+    let of_results = [("output", given.output.is_some() && given.status.is_none())];
+    of_requests
+        .chain(of_probes)
+        .chain(of_results)
+        .find_map(|(field, is_set)| is_set.then_some(field))
 }
 
 fn probe(target: Target, given: &waypost_core::Check) -> Result<Probe> {

@@ -4,12 +4,36 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use waypost_core::{Instance, Registration, Selector};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// The whole set of a service's instances: first at once, and then after each change.
 ///
 /// The stream need not recover. After an error or its end, a new one is asked for, with backoff.
 pub type Updates = BoxStream<'static, Result<Vec<Instance>, Error>>;
+
+/// First every service at once, and then those that have changed. One that has gone is empty.
+///
+/// Like [`Updates`], it ends at its first error.
+pub type AllUpdates = BoxStream<'static, Result<Vec<ServiceSet>, Error>>;
+
+/// All of one service's instances, whatever their health.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServiceSet {
+    /// Its namespace, from a back end that follows several at once.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub service: String,
+    /// Its instances.
+    pub instances: Vec<Instance>,
+}
+
+impl ServiceSet {
+    /// The `instances` of `service`, in no particular namespace.
+    pub fn new(service: impl Into<String>, instances: Vec<Instance>) -> Self {
+        Self { namespace: None, service: service.into(), instances }
+    }
+}
 
 /// What an [`Instancer`](crate::Instancer) asks a back end to follow.
 #[derive(Debug, Clone)]
@@ -23,6 +47,12 @@ pub struct Query {
     pub port: Option<String>,
 }
 
+impl Query {
+    pub(crate) fn everything_of(service: String) -> Self {
+        Self { service, selector: Selector::default().all(true), port: None }
+    }
+}
+
 /// A registry. Implement it, and pass it to [`Discovery::new`](crate::Discovery::new), to add one.
 pub trait Backend: Send + Sync + 'static {
     /// Starts following a service. No I/O is done until the stream is polled.
@@ -30,6 +60,12 @@ pub trait Backend: Send + Sync + 'static {
     /// The caller applies the selector and the port to what the sets say of each instance. If they
     /// cannot say enough for that, this must fail with [`Unsupported`](crate::ErrorKind::Unsupported).
     fn watch(&self, query: &Query) -> Result<Updates, Error>;
+
+    /// Starts following every service. The caller wants `only` these, unless there are none, and
+    /// drops the others itself. The default fails with [`Unsupported`](ErrorKind::Unsupported).
+    fn watch_all(&self, _only: &[String]) -> Result<AllUpdates, Error> {
+        Err(Error::new(ErrorKind::Unsupported, "this back end cannot list its services"))
+    }
 
     /// Prepares to keep an instance registered, doing no I/O.
     ///

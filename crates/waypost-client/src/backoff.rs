@@ -10,12 +10,14 @@ const LONGEST: Duration = Duration::from_secs(3);
 pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 /// Pauses between attempts, which double until one attempt has lasted.
-pub(crate) struct Backoff {
+pub struct Backoff {
     next: Duration,
     attempt_started: Instant,
 }
 
 impl Backoff {
+    /// The first attempt starts now.
+    #[expect(clippy::new_without_default, reason = "it starts the clock")]
     pub fn new() -> Self {
         Self { next: FIRST, attempt_started: Instant::now() }
     }

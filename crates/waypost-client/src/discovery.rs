@@ -2,9 +2,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use waypost_core::Registration;
+use futures_util::{StreamExt, TryStreamExt};
+use waypost_core::{Address, Registration};
 
-use crate::{Backend, Error, InstancerBuilder, Registrar, backends};
+use crate::{AllUpdates, Backend, Error, InstancerBuilder, Registrar, ServiceSet, backends};
 
 /// A registry of any kind: the one thing that changes when a program moves. Clones share it.
 #[derive(Clone)]
@@ -32,16 +33,28 @@ impl Discovery {
         InstancerBuilder::new(self.0.clone(), service.into())
     }
 
+    /// Follows the services called `only`, or all if there are none, up to the first error.
+    pub fn watch_all(&self, only: &[String]) -> Result<AllUpdates, Error> {
+        let (updates, only) = (self.0.watch_all(only)?, only.to_vec());
+        let narrow = move |mut sets: Vec<ServiceSet>| {
+            sets.retain(|set| {
+                only.is_empty() || only.iter().any(|it| it.eq_ignore_ascii_case(&set.service))
+            });
+            sets
+        };
+        Ok(updates.map_ok(narrow).boxed())
+    }
+
     /// This host's address on its route to the registry. It is here for the `waypost` binary.
     #[doc(hidden)]
     pub async fn own_address(&self) -> Result<std::net::IpAddr, Error> {
         backends::own_address::towards_any(self.0.servers()).await
     }
 
-    /// Whether there is a registry to have such a route to.
+    /// The host of the registry, if there is one to have such a route to.
     #[doc(hidden)]
-    pub fn has_servers(&self) -> bool {
-        !self.0.servers().is_empty()
+    pub fn first_server(&self) -> Option<&Address> {
+        self.0.servers().first().map(|(host, _)| host)
     }
 
     /// Starts keeping an instance registered. Without a TTL it gets one of 10 s.

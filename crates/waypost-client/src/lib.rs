@@ -67,7 +67,9 @@ pub mod relay {
 #[doc = include_str!("../../../docs/client.md")]
 struct Manual;
 
-pub use backend::{Backend, Presence, Query, Updates};
+pub use backend::{AllUpdates, Backend, Presence, Query, ServiceSet, Updates};
+#[doc(hidden)]
+pub use backoff::Backoff;
 pub use balance::{Balancer, Ejection, Outcome, Pick, Strategy};
 pub use discovery::Discovery;
 pub use endpoint::{Changes, Endpointer, Factory, InstanceKey};

@@ -24,6 +24,8 @@ pub struct Registrar {
     status: watch::Receiver<Status>,
     task: Option<JoinHandle<Result<(), Error>>>,
     leave: DropGuard,
+    /// Set if the instance is to stay when the task ends.
+    abandoned: CancellationToken,
 }
 
 /// How a [`Registrar`] is doing.
@@ -48,9 +50,11 @@ impl Registrar {
         let presence = backend.presence(registration)?;
         let (report, status) =
             watch::channel(if presence.is_some() { Status::Starting } else { Status::Registered });
-        let leave = CancellationToken::new();
-        let task = presence.map(|it| tokio::spawn(maintain(it, service, report, leave.clone())));
-        Ok(Self { status, task, leave: leave.drop_guard() })
+        let abandoned = CancellationToken::new();
+        let leave = abandoned.child_token();
+        let ends = (leave.clone(), abandoned.clone());
+        let task = presence.map(|it| tokio::spawn(maintain(it, service, report, ends)));
+        Ok(Self { status, task, leave: leave.drop_guard(), abandoned })
     }
 
     /// How it is doing now.
@@ -90,6 +94,12 @@ impl Registrar {
         }
     }
 
+    /// Stops keeping the instance, and leaves it to expire or to be registered anew.
+    pub async fn abandon(self) {
+        self.abandoned.cancel();
+        _ = self.deregister().await;
+    }
+
     /// Removes the instance. If that fails, it is left to expire.
     pub async fn deregister(self) -> Result<(), Error> {
         drop(self.leave);
@@ -102,7 +112,7 @@ async fn maintain(
     mut presence: Box<dyn Presence>,
     service: String,
     report: watch::Sender<Status>,
-    leave: CancellationToken,
+    (leave, abandoned): (CancellationToken, CancellationToken),
 ) -> Result<(), Error> {
     let mut backoff = Backoff::new();
     let mut may_be_listed = false;
@@ -130,7 +140,7 @@ async fn maintain(
         }
         leave.run_until_cancelled(backoff.pause(worked)).await;
     }
-    if !may_be_listed {
+    if !may_be_listed || abandoned.is_cancelled() {
         return Ok(());
     }
     let late = |_| Error::unavailable(format!("the registry did not answer in {FAREWELL:?}"));

@@ -29,9 +29,12 @@ impl Host {
         if caller.is_loopback() || caller == self.ip {
             return self.clone();
         }
-        // One label, so that `NODE.node.consul` resolves.
-        let node = caller.to_string().replace(['.', ':'], "-").parse();
-        Self { node: node.expect("an IP address is a valid name"), ip: caller, is_remote: true }
+        Self { node: Self::node_at(caller), ip: caller, is_remote: true }
+    }
+
+    /// What the node of another host is called: one label, so that `NODE.node.consul` resolves.
+    pub fn node_at(ip: IpAddr) -> Name {
+        ip.to_string().replace(['.', ':'], "-").parse().expect("an IP address is a valid name")
     }
 
     /// Goes before any command that puts something on the node.

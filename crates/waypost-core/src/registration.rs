@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, text};
+use crate::{Address, Health, text};
 
 /// What an instance says about itself.
 ///
@@ -54,6 +54,9 @@ pub struct Registration {
     /// How the registry tells whether it is well.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
+    /// Whether it is on its way out: listed, but in no answer. Registering without it ends that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
 }
 
 impl Registration {
@@ -71,6 +74,7 @@ impl Registration {
             weight: None,
             warning_weight: None,
             checks: Vec::new(),
+            draining: false,
         }
     }
 
@@ -136,7 +140,7 @@ impl Registration {
     }
 }
 
-/// A health check. It has exactly one of `http`, `tcp`, `grpc` and `ttl`.
+/// A health check. It has exactly one of `http`, `tcp`, `grpc`, `ttl` and `status`.
 ///
 /// A target that names no host (`/healthz`, `:9000` or the empty string) is on the instance's
 /// own address, and on its main port unless it names another.
@@ -161,6 +165,12 @@ pub struct Check {
     #[serde(with = "text::duration", skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
     pub ttl: Option<Duration>,
+    /// A result that was found elsewhere. It stands until the instance is registered again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<Health>,
+    /// What came with that result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
     /// How often to probe. The default is 10 s.
     #[serde(with = "text::duration", skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
@@ -218,6 +228,11 @@ impl Check {
     /// Turns critical after `ttl` without a heartbeat.
     pub fn ttl(ttl: Duration) -> Self {
         Self { ttl: Some(ttl), ..Self::default() }
+    }
+
+    /// Only states a result that was found elsewhere.
+    pub fn stored(status: Health, output: impl Into<String>) -> Self {
+        Self { status: Some(status), output: Some(output.into()), ..Self::default() }
     }
 
     /// Sets how often to probe.

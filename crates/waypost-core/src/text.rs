@@ -58,6 +58,24 @@ pub(crate) mod duration {
     }
 }
 
+/// The same as [`time`], for a moment that may be unknown.
+pub(crate) mod optional_time {
+    use std::time::SystemTime;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Moment(#[serde(with = "super::time")] SystemTime);
+
+    pub fn serialize<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
+        time.map(Moment).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+        Ok(Option::<Moment>::deserialize(from)?.map(|moment| moment.0))
+    }
+}
+
 /// A moment in RFC 3339, to the millisecond.
 pub(crate) mod time {
     use std::time::SystemTime;

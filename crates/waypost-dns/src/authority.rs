@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use foldhash::HashSet;
 use waypost_core::Address;
-use waypost_registry::Catalog;
 use waypost_registry::model::ServiceKey;
+use waypost_registry::{Catalog, Registry};
 
 use crate::Config;
 use crate::names::{self, Grammar, MAX_LABELS, Narrowing, Subject};
@@ -31,6 +31,8 @@ pub(crate) struct Authority {
     zones: [Zone; 2],
     /// Where bare labels are.
     root: Zone,
+    /// Only to tell it of names that nobody has registered.
+    registry: Registry,
 }
 
 /// Names here are in wire form.
@@ -54,12 +56,12 @@ impl Zone {
 }
 
 impl Authority {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, registry: Registry) -> Self {
         let domain = config.domain.to_string();
         let zone = |name| Zone::new(wire::encode_name(name), name, config.negative_ttl);
         let mut zones = [zone(&domain), zone("consul")];
         zones.sort_by_key(|zone| std::cmp::Reverse(zone.name.len()));
-        Self { zones, root: Zone::new(vec![0], &domain, config.negative_ttl), config }
+        Self { zones, root: Zone::new(vec![0], &domain, config.negative_ttl), config, registry }
     }
 
     /// Writes the reply to `message` into `buffer`.
@@ -115,8 +117,9 @@ impl Authority {
             Some(found) => found,
             None if wire::labels(name).count() == 1 => {
                 let label = wire::labels(name).find_map(|label| str::from_utf8(label).ok());
+                // With forwarding, an unknown label is probably some host's.
                 let is_known = |it: &Subject| matches!(it, Subject::Service(key, ..) if catalog.service(key).is_some());
-                match label.and_then(names::bare).filter(is_known) {
+                match label.and_then(names::bare).filter(|it| !forwards || is_known(it)) {
                     None if forwards => return Outcome::Foreign,
                     // As in Docker Compose, where only the resolver knows the host's address.
                     Some(Subject::Service(key, ..))
@@ -133,7 +136,10 @@ impl Authority {
             None => return Outcome::Answered(Code::Refused),
         };
         let mut answer = Answer { config: &self.config, zone, kind: query.kind, reply };
-        let outcome = subject.and_then(|subject| answer.about(catalog, subject));
+        let outcome = subject.as_ref().and_then(|subject| answer.about(catalog, subject));
+        if let (None, Some(Subject::Service(key, ..) | Subject::Via(key))) = (outcome, &subject) {
+            self.registry.note_demand([key]);
+        }
         if !reply.has_answers() {
             let negative = (kind::SOA, self.config.negative_ttl);
             reply.push(Section::Authority, reply.suffix(zone.name.len()), negative, &[&zone.soa]);
@@ -179,11 +185,11 @@ const EXISTS: Outcome = Outcome::Answered(Code::NoError);
 
 impl Answer<'_, '_> {
     /// `None` if there is no such name.
-    fn about(&mut self, catalog: &Catalog, subject: Subject) -> Option<Outcome> {
+    fn about(&mut self, catalog: &Catalog, subject: &Subject) -> Option<Outcome> {
         let among_fit = |key, holds: &dyn Fn(&Records) -> bool| {
             catalog.service(key).is_some_and(|view| Records::of(view, &Narrowing::None, holds))
         };
-        match &subject {
+        match subject {
             Subject::Service(key, narrowing, grammar) => {
                 Records::of(catalog.service(key)?, narrowing, |records| match self.kind {
                     _ if records.is_empty() => None,

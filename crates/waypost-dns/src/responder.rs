@@ -31,7 +31,7 @@ impl Responder {
         let counters = outcomes.map(|it| family.get_or_create_owned(&[("outcome", it)]));
         metrics.register("dns_queries", "DNS queries", family);
         let errands = Arc::new(Semaphore::new(MAX_ERRANDS));
-        Self { authority: Authority::new(config), registry, errands, counters }
+        Self { authority: Authority::new(config, registry.clone()), registry, errands, counters }
     }
 
     pub fn count(&self, outcome: Outcome) {

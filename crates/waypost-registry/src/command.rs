@@ -1,29 +1,9 @@
-use std::fmt;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use waypost_core::{Address, Health, Name};
 
 use crate::Error;
-use crate::model::{Check, Drain, InstanceKey, NodeSpec, Owner, Probe, Spec};
-
-/// Who asks for a change.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    /// The server itself.
-    Registry,
-    /// A client at this address.
-    Peer(IpAddr),
-}
-
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Registry => f.write_str("registry"),
-            Self::Peer(address) => address.fmt(f),
-        }
-    }
-}
+use crate::model::{Check, Drain, InstanceKey, Node, NodeSpec, Owner, Probe, Record, Spec};
 
 /// Something that the catalog is asked to do. Every write is one of these.
 #[derive(Debug, Clone)]
@@ -58,6 +38,10 @@ pub enum Command {
         /// `None` is a heartbeat for a TTL check.
         probe: Option<Arc<Probe>>,
     },
+    /// Adds or replaces an instance as a backup has it, with its health and its drain.
+    Restore(Box<Record>),
+    /// The same for a node.
+    RestoreNode(Box<Node>),
     /// Notes whether an instance's port refuses connections, unless the instance has moved.
     Reachability {
         /// The instance.
@@ -80,6 +64,8 @@ pub struct Register {
     pub checks: Vec<Check>,
     /// Whether checks that it has, and that are not in `checks`, stay.
     pub keep_other_checks: bool,
+    /// Whether it drains itself.
+    pub is_leaving: bool,
 }
 
 impl From<Register> for Command {
@@ -96,6 +82,17 @@ impl Command {
                 register.key.validate()?;
                 register.spec.validate()?;
                 Check::validate_all(&register.checks)
+            }
+            Self::Restore(record) => {
+                record.key.validate()?;
+                record.spec.validate()?;
+                record.drain.iter().try_for_each(Drain::validate)?;
+                Check::validate_all(&record.checks)
+            }
+            Self::RestoreNode(node) => {
+                node.spec.validate()?;
+                node.drain.iter().try_for_each(Drain::validate)?;
+                Check::validate_all(&node.checks)
             }
             Self::Drain(_, Some(drain)) => drain.validate(),
             Self::PutNode(_, spec) => spec.validate(),

@@ -30,6 +30,9 @@ pub enum Error {
         /// The service that has it.
         service: Name,
     },
+    /// The caller lacks the right.
+    #[error("Permission denied: {0}")]
+    Denied(String),
     /// The limit on subscriptions, given here, is reached.
     #[error("the limit of {0} watchers is reached; share one stream, or raise --max-watchers")]
     TooManyWatchers(usize),

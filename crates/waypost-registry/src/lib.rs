@@ -7,8 +7,10 @@
 //! [`Registry`] is the way in. This crate knows no wire format; it is a part of the `waypost`
 //! binary, and not an API for other programs.
 
+mod access;
 mod catalog;
 mod command;
+mod demand;
 mod error;
 mod feed;
 pub mod model;
@@ -16,12 +18,13 @@ mod monitor;
 mod registry;
 mod store;
 
+pub use access::{Caller, Digest, Policy, Right, Scope, Token};
 pub use catalog::{Catalog, Entry, Memo, ServiceView};
-pub use command::{Caller, Command, Register};
+pub use command::{Command, Register};
 pub use error::Error;
 pub use feed::{Subscription, Topic};
-pub use registry::{Options, Registry, Stats};
-pub use store::OpenError;
+pub use registry::{Options, Pulse, Registry, Stats};
+pub use store::{EtcdOptions, OpenError};
 
 /// Waking this much too late means that the server itself stood still: it was paused, swapped out
 /// or overloaded. What seems to have timed out meanwhile is not held against any instance.

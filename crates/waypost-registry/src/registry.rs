@@ -1,15 +1,21 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
-use waypost_core::api::Event;
+use waypost_core::Name;
+use waypost_core::api::{Cause, Event};
 
+use crate::catalog::Timer;
+use crate::demand::Demand;
 use crate::feed::Feed;
-use crate::model::InstanceKey;
+use crate::model::{InstanceKey, Owner, ServiceKey};
 use crate::monitor::{Monitor, Suspicions};
-use crate::store::{Embedded, Store};
-use crate::{Caller, Catalog, Command, Error, OpenError, Subscription, Topic};
+use crate::store::{Embedded, Etcd, Store};
+use crate::{
+    Caller, Catalog, Command, Error, EtcdOptions, OpenError, Policy, Subscription, Token, Topic,
+};
 
 /// How to open a [`Registry`].
 #[derive(Debug, Clone)]
@@ -35,6 +41,17 @@ struct Parts {
     store: Arc<dyn Store>,
     suspicions: Arc<Suspicions>,
     monitor: AbortOnDropHandle<()>,
+    policy: Arc<Policy>,
+    demand: Demand,
+}
+
+/// How an instance keeps a lease or a TTL check alive.
+#[derive(Debug, Clone, Copy)]
+pub struct Pulse {
+    /// How long it may be silent.
+    pub ttl: Duration,
+    /// The time between its last two heartbeats. A server of a cluster does not see them all.
+    pub period: Option<Duration>,
 }
 
 /// Figures for monitoring.
@@ -58,11 +75,43 @@ impl Registry {
     /// Loads what is stored, and starts expiry and checks on the current Tokio runtime.
     pub fn open(options: &Options) -> Result<Self, OpenError> {
         let (store, feed) = Embedded::open(options.data_dir.as_deref(), options.max_watchers)?;
-        let store: Arc<dyn Store> = Arc::new(store);
+        Ok(Self::start(Arc::new(store), feed))
+    }
+
+    /// The same as one server of a cluster. It waits for etcd for as long as that takes.
+    pub async fn join(etcd: EtcdOptions, max_watchers: usize) -> Result<Self, OpenError> {
+        let (store, feed) = Etcd::open(etcd, max_watchers).await?;
+        Ok(Self::start(Arc::new(store), feed))
+    }
+
+    fn start(store: Arc<dyn Store>, feed: Arc<Feed>) -> Self {
         let suspicions = Arc::new(Suspicions::new(feed.clone(), store.clone()));
         let monitor = Monitor::new(feed.clone(), store.clone(), suspicions.clone());
         let monitor = AbortOnDropHandle::new(tokio::spawn(monitor.run()));
-        Ok(Self(Arc::new(Parts { feed, store, suspicions, monitor })))
+        let (policy, demand) = Default::default();
+        Self(Arc::new(Parts { feed, store, suspicions, monitor, policy, demand }))
+    }
+
+    /// Who may do what.
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.0.policy
+    }
+
+    /// Puts `tokens` in force. If a right may be gone, every watcher has to ask again.
+    pub fn set_tokens(&self, tokens: Vec<Token>) {
+        if self.0.policy.set(tokens) {
+            self.0.feed.subscribers.lock().dismiss_watchers();
+        }
+    }
+
+    /// Returns once the catalog shows every write that any server has acknowledged.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.0.store.catch_up().await
+    }
+
+    /// Whether this server has lost touch with its cluster, and answers from its last state.
+    pub fn is_stale(&self) -> bool {
+        self.0.store.is_stale()
     }
 
     /// The catalog as of the last acknowledged write. This never waits. Hold it only briefly.
@@ -111,6 +160,49 @@ impl Registry {
     /// The last `limit` events that are `wanted`, oldest first.
     pub fn history(&self, limit: usize, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
         self.0.feed.history.latest(limit, wanted)
+    }
+
+    /// How many events of each kind there have been since the start.
+    pub fn event_counts(&self) -> Vec<(Cause, u64)> {
+        self.0.feed.history.counts()
+    }
+
+    /// Notes that callers want `services`, of which those without instances are remembered.
+    pub fn note_demand<'a>(&self, services: impl IntoIterator<Item = &'a ServiceKey>) {
+        let catalog = self.catalog();
+        // A resolver's search list turns `example.com` into a service in the namespace `com`.
+        let is_plausible = |it: &ServiceKey| {
+            it.name.is_dns_label()
+                && (it.namespace == Name::DEFAULT || catalog.has_namespace(&it.namespace))
+        };
+        let missing =
+            services.into_iter().filter(|it| catalog.service(it).is_none() && is_plausible(it));
+        missing.for_each(|service| self.0.demand.note(service));
+    }
+
+    /// The services that were asked for lately and have no instance, and how often they were.
+    pub fn unmet_demand(&self) -> Vec<(ServiceKey, u64)> {
+        let (catalog, mut misses) = (self.catalog(), self.0.demand.recent());
+        misses.retain(|(service, _)| catalog.service(service).is_none());
+        misses
+    }
+
+    /// The shortest of an instance's lease and running TTL checks.
+    pub fn pulse(&self, key: &InstanceKey) -> Option<Pulse> {
+        let timers = self.catalog().timers(&Owner::Instance(key.clone())).into_iter();
+        let (timer, ttl) =
+            timers.filter(|it| !matches!(it.0, Timer::Removal(..))).min_by_key(|it| it.1)?;
+        Some(Pulse { ttl, period: self.0.store.beat_period(&timer) })
+    }
+
+    /// The longest that it can take to notice that a lease or a TTL check of `ttl` has run out.
+    pub fn time_to_expire(&self, ttl: Duration) -> Duration {
+        self.0.store.longest_run(ttl)
+    }
+
+    /// Whether an instance holds a connection to this server.
+    pub fn is_held(&self, key: &InstanceKey) -> bool {
+        self.0.feed.subscribers.lock().is_followed(&Topic::Record(Owner::Instance(key.clone())))
     }
 
     /// Figures for monitoring.

@@ -13,7 +13,6 @@ use http::Request;
 use http::header::TRANSFER_ENCODING;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 
 use crate::listener::HEAD_BYTES;
 
@@ -21,8 +20,8 @@ const KEPT_BYTES: usize = HEAD_BYTES as usize;
 /// The room that a connection keeps between requests.
 const USUAL_BYTES: usize = 4 << 10;
 
-pub(crate) struct Recorder {
-    stream: TcpStream,
+pub(crate) struct Recorder<S> {
+    stream: S,
     heads: Heads,
 }
 
@@ -30,8 +29,8 @@ pub(crate) struct Recorder {
 #[derive(Clone, Default)]
 pub(crate) struct Heads(Arc<Mutex<Vec<u8>>>);
 
-impl Recorder {
-    pub fn new(stream: TcpStream) -> (Self, Heads) {
+impl<S> Recorder<S> {
+    pub fn new(stream: S) -> (Self, Heads) {
         let heads = Heads::default();
         (Self { stream, heads: heads.clone() }, heads)
     }
@@ -64,7 +63,7 @@ impl Heads {
 
 type Polled<T> = Poll<io::Result<T>>;
 
-impl AsyncRead for Recorder {
+impl<S: AsyncRead + Unpin> AsyncRead for Recorder<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -77,7 +76,7 @@ impl AsyncRead for Recorder {
     }
 }
 
-impl AsyncWrite for Recorder {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Recorder<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

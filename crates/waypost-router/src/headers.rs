@@ -21,17 +21,19 @@ pub(crate) struct Caller {
     is_trusted: bool,
     address: HeaderValue,
     forwarded: HeaderValue,
+    scheme: HeaderValue,
 }
 
 impl Caller {
-    pub fn new(ip: IpAddr, trusted_proxies: &[IpNet]) -> Self {
+    pub fn new(ip: IpAddr, scheme: &'static str, trusted_proxies: &[IpNet]) -> Self {
         let value = |text: String| HeaderValue::try_from(text).expect("an address is plain text");
         let node = if ip.is_ipv6() { format!("\"[{ip}]\"") } else { ip.to_string() };
         Self {
             ip,
             is_trusted: trusted_proxies.iter().any(|network| network.contains(&ip)),
             address: value(ip.to_string()),
-            forwarded: value(format!("for={node};proto=http")),
+            forwarded: value(format!("for={node};proto={scheme}")),
+            scheme: HeaderValue::from_static(scheme),
         }
     }
 }
@@ -76,7 +78,7 @@ pub(crate) fn forward_request(head: &mut Parts, caller: &Caller) -> Result<bool,
         // Many servers read only its first line.
         join(headers, X_FORWARDED_FOR, b", ");
     }
-    headers.entry(X_FORWARDED_PROTO).or_insert(const { HeaderValue::from_static("http") });
+    headers.entry(X_FORWARDED_PROTO).or_insert(caller.scheme.clone());
     Ok(is_upgrade)
 }
 

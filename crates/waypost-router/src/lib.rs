@@ -21,7 +21,9 @@ mod settings;
 mod table;
 mod target;
 mod tunnel;
+mod usage;
 
 pub use router::Router;
 pub use routes::{Routes, RoutesError};
 pub use settings::{Registries, Settings};
+pub use usage::Usage;

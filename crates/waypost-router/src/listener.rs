@@ -11,8 +11,10 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -28,7 +30,12 @@ pub(crate) const HEAD_BYTES: u32 = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// A caller that acknowledges nothing, or reads nothing, for this long is given up.
 const SILENCE: Duration = Duration::from_secs(120);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1000;
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 /// Every connection of one router, on whichever listener.
 #[derive(Clone)]
@@ -98,11 +105,30 @@ pub(crate) async fn converse(
     peer: IpAddr,
     stop: CancellationToken,
 ) {
-    let caller = Caller::new(peer, &relay.settings.trusted_proxies);
+    let tls = relay.settings.tls.as_ref().map(|tls| TlsAcceptor::from(tls.load_full()));
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let caller = Caller::new(peer, scheme, &relay.settings.trusted_proxies);
+    if let Some(tls) = tls {
+        return Box::pin(converse_securely(relay, tls, stream, caller, stop)).await;
+    }
     match stop.run_until_cancelled(timeout(HEAD_TIMEOUT, starts_http2(&stream))).await {
         Some(Ok(Ok(true))) => Box::pin(http2(relay, stream, caller, stop)).await,
         Some(Ok(Ok(false))) => http1(&relay, stream, &caller, stop).await,
         _ => {}
+    }
+}
+
+async fn converse_securely(
+    relay: Arc<Relay>,
+    tls: TlsAcceptor,
+    stream: TcpStream,
+    caller: Caller,
+    stop: CancellationToken,
+) {
+    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await else { return };
+    match stream.get_ref().1.alpn_protocol() {
+        Some(b"h2") => http2(relay, stream, caller, stop).await,
+        _ => http1(&relay, stream, &caller, stop).await,
     }
 }
 
@@ -119,7 +145,7 @@ async fn starts_http2(stream: &TcpStream) -> io::Result<bool> {
     }
 }
 
-async fn http1(relay: &Relay, stream: TcpStream, caller: &Caller, stop: CancellationToken) {
+async fn http1(relay: &Relay, stream: impl Stream, caller: &Caller, stop: CancellationToken) {
     let ((stream, heads), tunnel) = (Recorder::new(stream), parking_lot::Mutex::new(None));
     let service = service_fn(|request| {
         let objection = heads.is_ambiguous(&request).then_some(Refusal::AmbiguousFraming);
@@ -148,7 +174,7 @@ async fn http1(relay: &Relay, stream: TcpStream, caller: &Caller, stop: Cancella
     }
 }
 
-async fn http2(relay: Arc<Relay>, stream: TcpStream, caller: Caller, stop: CancellationToken) {
+async fn http2(relay: Arc<Relay>, stream: impl Stream, caller: Caller, stop: CancellationToken) {
     let shared = Arc::new((relay, caller));
     let service = service_fn(|request| {
         let shared = shared.clone();

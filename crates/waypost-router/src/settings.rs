@@ -1,6 +1,9 @@
+use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use ipnet::IpNet;
+use tokio_rustls::rustls::ServerConfig;
 use waypost_client::{Discovery, Error};
 use waypost_core::Name;
 
@@ -25,4 +28,8 @@ pub struct Settings {
     pub access_log: bool,
     /// How many callers may be connected at once.
     pub max_connections: usize,
+    /// Where it notes which instances it is calling.
+    pub usage: crate::Usage,
+    /// The certificate of the HTTP listener, if that speaks TLS.
+    pub tls: Option<Arc<ArcSwap<ServerConfig>>>,
 }

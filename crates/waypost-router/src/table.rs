@@ -114,6 +114,8 @@ pub(crate) mod tests {
             timeout: Duration::from_secs(30),
             access_log: false,
             max_connections: 100,
+            usage: crate::Usage::default(),
+            tls: None,
         }
     }
 

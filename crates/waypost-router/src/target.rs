@@ -73,7 +73,8 @@ impl Target {
                     .saturating_add((tags.iter().find(has) != share.as_ref()).into());
                 Some(instance)
             });
-            Route::new(ranked, options)
+            let usage = settings.usage.clone();
+            Route::with_tokens(ranked, options, move |instance| usage.token(instance))
         };
         let shares = aim.split.iter().scan(0.0, |sum, (tag, percent)| {
             *sum += percent;

@@ -9,7 +9,8 @@ pub struct Events {
 }
 
 impl Events {
-    pub(crate) fn new(response: reqwest::Response) -> Self {
+    /// Reads the body of `response`.
+    pub fn new(response: reqwest::Response) -> Self {
         assert_eq!(response.status(), 200);
         Self { response, unread: Vec::new() }
     }

@@ -1,5 +1,6 @@
 //! Runs real programs for waypost's tests. Whatever goes wrong here panics, and so fails the test.
 
+mod browser;
 mod certificates;
 mod dns;
 mod events;
@@ -10,7 +11,9 @@ mod process;
 mod server;
 mod wait;
 
+pub use browser::Browser;
 pub use certificates::Certificates;
+pub use dns::addresses;
 pub use events::Events;
 pub use link::Link;
 pub use peer::{Peer, client, free_port};

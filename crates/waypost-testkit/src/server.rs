@@ -53,9 +53,11 @@ impl Server {
         let (mut http, mut dns, mut router) = (None, None, None);
         loop {
             match process.line().await.split_whitespace().collect::<Vec<_>>()[..] {
-                ["http", url] => http = url.trim_start_matches("http://").parse().ok(),
+                ["http", url] => http = url.rsplit('/').next().and_then(|it| it.parse().ok()),
                 ["dns", address, ..] => dns = address.parse().ok(),
-                ["router", url, ..] => router = url.trim_start_matches("http://").parse().ok(),
+                ["router", url, ..] => {
+                    router = url.rsplit('/').next().and_then(|it| it.parse().ok())
+                }
                 ["ready"] => break,
                 _ => {}
             }
@@ -100,7 +102,7 @@ impl Server {
 
     /// The A records of `name`, sorted.
     pub async fn resolve(&self, name: &str) -> Vec<String> {
-        dns::addresses(self.dns, name).await
+        in_time("a DNS reply", dns::addresses(self.dns, name)).await.expect("a DNS server")
     }
 
     /// The value of the metric `waypost_NAME`.

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Context, anyhow};
+use clap::{Args, ValueEnum};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use ipnet::IpNet;
@@ -24,8 +25,8 @@ pub struct Daemon {
 
 impl Daemon {
     /// Also raises the limit on open files as far as it goes.
-    pub fn start(log_level: LevelFilter) -> anyhow::Result<Self> {
-        log_to_stderr(log_level);
+    pub fn start(logging: &Logging) -> anyhow::Result<Self> {
+        logging.start();
         let (soft, hard) =
             getrlimit(Resource::RLIMIT_NOFILE).context("cannot read the limit on open files")?;
         let wanted = hard.min(1 << 20);
@@ -35,6 +36,14 @@ impl Daemon {
             stop: exit::stop_requested()?.boxed(),
             hangups: signal(SignalKind::hangup())?,
         })
+    }
+
+    /// `None` if it is time to stop before `work` is done.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            () = &mut self.stop => None,
+            done = work => Some(done),
+        }
     }
 
     /// Waits for SIGHUP, or gives false when it is time to stop.
@@ -49,9 +58,37 @@ impl Daemon {
     }
 }
 
-pub fn log_to_stderr(level: LevelFilter) {
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-    logs.with_ansi(io::stderr().is_terminal()).with_max_level(level).init();
+#[derive(Args)]
+pub struct Logging {
+    /// error, warn, info or debug
+    #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// How each line of the log on standard error is written
+    #[arg(long, env = "WAYPOST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        let logs = tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .with_max_level(self.log_level);
+        match self.log_format {
+            LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+            LogFormat::Json => logs.json().flatten_event(true).init(),
+        }
+    }
+}
+
+pub fn url(address: SocketAddr, has_tls: bool) -> String {
+    format!("http{}://{address}", if has_tls { "s" } else { "" })
 }
 
 /// Prints where each listener is. A closed standard output is no reason not to serve.

@@ -9,7 +9,7 @@ use waypost_client::ErrorKind;
 use crate::output::printable;
 
 pub const HELP: &str = "Exit codes: 0 done, 1 failed, 2 bad usage or input, 3 nothing found, \
-                        4 the server cannot be reached.";
+                        4 the server cannot be reached, 5 not permitted.";
 
 /// A failure that has an exit code of its own.
 #[derive(Debug)]
@@ -39,6 +39,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         | (_, Some(ErrorKind::Invalid | ErrorKind::Unsupported)) => 2,
         (Some(Failure::NothingFound(_)), _) | (_, Some(ErrorKind::NotFound)) => 3,
         (_, Some(ErrorKind::Unavailable | ErrorKind::NotReady)) => 4,
+        (_, Some(ErrorKind::Denied)) => 5,
         _ => 1,
     };
     // The library's messages already end in their cause.

@@ -4,13 +4,17 @@ mod commands;
 mod daemon;
 mod demo;
 mod exit;
+mod in_process;
 mod output;
 mod own_host;
 mod registries;
 mod routing;
 mod run;
 mod serve;
+mod sync;
+mod tls;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -35,10 +39,14 @@ enum Command {
     Run(Box<run::Run>),
     /// Run only the router, in front of any registry
     Router(Box<routing::Alone>),
+    /// Mirror instances from Docker, Kubernetes or another registry into waypost or Consul
+    Sync(Box<sync::Sync>),
     /// Show a crash and a rolling deploy under load, and count the requests that fail
     Demo,
     #[command(flatten)]
     Client(Box<commands::Command>),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     RunKeeper,
     #[command(hide = true)]
@@ -59,6 +67,13 @@ fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Run(run) => return one_thread()?.block_on(run.run()),
         Command::Router(router) => every_core()?.block_on(router.run())?,
+        Command::Sync(sync) => one_thread()?.block_on(sync.run())?,
+        Command::Completions { shell } => {
+            // Written in one piece, since the generator panics if its reader goes away.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "waypost", &mut script);
+            io::stdout().write_all(&script)?;
+        }
         Command::Demo => one_thread()?.block_on(demo::run())?,
         Command::Client(command) => one_thread()?.block_on(command.run())?,
         Command::RunKeeper => run::keep()?,

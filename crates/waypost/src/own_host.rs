@@ -1,10 +1,21 @@
-//! The addresses by which other hosts may reach this one.
+//! The name and the addresses by which other hosts may reach this one.
 
 use std::net::IpAddr;
 
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
+use waypost_core::Name;
 use waypost_registry::model::is_link_local;
+
+pub fn name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// `text` as one DNS label.
+pub fn label(text: &str) -> Name {
+    let label = text.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    format!("{label:.63}").parse().unwrap_or(Name::DEFAULT)
+}
 
 pub fn is_reachable(ip: IpAddr) -> bool {
     !ip.to_canonical().is_unspecified() && !is_link_local(ip)

@@ -1,10 +1,23 @@
+//! Back ends' URLs.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use waypost_client::{Discovery, Error};
 
 /// The back end at `url`, in another namespace if one is given. One that has none refuses that.
 pub fn open(url: &str, namespace: Option<&str>) -> Result<Discovery, Error> {
-    let Some(namespace) = namespace else { return Discovery::from_url(url) };
+    Discovery::from_url(&namespace.map_or(url.to_owned(), |it| with_option(url, "namespace", it)))
+}
+
+pub fn with_option(url: &str, name: &str, value: &str) -> String {
     let separator = if url.contains('?') { '&' } else { '?' };
-    let escaped =
-        percent_encoding::utf8_percent_encode(namespace, percent_encoding::NON_ALPHANUMERIC);
-    Discovery::from_url(&format!("{}{separator}namespace={escaped}", url.trim()))
+    format!("{}{separator}{name}={}", url.trim(), utf8_percent_encode(value, NON_ALPHANUMERIC))
+}
+
+/// The name of the back end that `url` is for.
+pub fn kind(url: &str) -> String {
+    let scheme = url.trim().split_once("://").unwrap_or_default().0.to_ascii_lowercase();
+    match scheme.trim_end_matches("+tls") {
+        "" | "http" | "https" => "waypost".to_owned(),
+        kind => kind.to_owned(),
+    }
 }

@@ -1,13 +1,16 @@
 //! History.
 
+use axum::Extension;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use waypost_core::Name;
 use waypost_core::api::{Event, EventList};
-use waypost_registry::Registry;
+use waypost_registry::{Caller, Registry, Right};
 
+use super::Filtered;
 use crate::extract::{Query, default_namespace};
+use crate::problem::Result;
 use crate::sse::Encoded;
 
 #[derive(Deserialize, IntoParams)]
@@ -50,9 +53,16 @@ impl Wanted {
     responses((status = 200, body = EventList, description = "The latest events, oldest first")))]
 pub(super) async fn history(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Query(wanted): Query<Wanted>,
-) -> Encoded {
+) -> Result<(Filtered, Encoded)> {
+    let namespace = &wanted.namespace;
+    let filtered = Filtered(caller.may_list(namespace)? && wanted.service.is_none());
+    wanted.service.iter().try_for_each(|service| caller.may(Right::Read, namespace, service))?;
+    let is_visible =
+        |it: &Event| it.service.as_ref().is_none_or(|it| caller.can(Right::Read, namespace, it));
     let mut list = EventList::default();
-    list.events = registry.history(wanted.limit.unwrap_or(100), |event| wanted.matches(event));
-    Encoded::new(&list)
+    list.events =
+        registry.history(wanted.limit.unwrap_or(100), |it| wanted.matches(it) && is_visible(it));
+    Ok((filtered, Encoded::new(&list)))
 }

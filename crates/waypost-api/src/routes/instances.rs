@@ -1,7 +1,5 @@
 //! Routes for one instance.
 
-use std::net::IpAddr;
-
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
@@ -9,11 +7,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use waypost_core::api::Problem;
 use waypost_core::{Instance, Name, Registration};
-use waypost_registry::model::{Drain, InstanceKey, Owner};
-use waypost_registry::{Caller, Command, Error, Registry, Topic};
+use waypost_registry::model::{InstanceKey, Owner};
+use waypost_registry::{Caller, Command, Error, Registry, Right, Topic};
 
 use crate::extract::{self, Named, Query, default_namespace};
 use crate::problem::{Refusal, Result};
@@ -26,10 +24,10 @@ use crate::sse::{self, Encoded};
 pub(super) struct Place {
     #[serde(default = "default_namespace")]
     #[param(value_type = Option<String>, default = "default")]
-    namespace: Name,
+    pub namespace: Name,
     /// Picks among instances that share an ID, as those of Consul's clients may.
     #[param(value_type = Option<String>)]
-    node: Option<Name>,
+    pub node: Option<Name>,
 }
 
 impl Place {
@@ -37,17 +35,34 @@ impl Place {
         InstanceKey { namespace: self.namespace, id, node: self.node.unwrap_or(Name::DEFAULT) }
     }
 
-    /// The instance on the given node, or else the native one, or else the only one.
-    fn find(self, registry: &Registry, id: Name) -> Result<InstanceKey> {
-        let (catalog, any_node) = (registry.catalog(), self.node.is_none());
-        let key = self.key(id);
-        if catalog.record(&key).is_some() {
-            return Ok(key);
+    /// The instance on the given node, or else the native one, or else the only one. The caller must
+    /// be allowed to read it.
+    pub async fn find(self, registry: &Registry, caller: &Caller, id: Name) -> Result<InstanceKey> {
+        let (any_node, key) = (self.node.is_none(), self.key(id));
+        if registry.catalog().record(&key).is_none() {
+            caller.may_list(&key.namespace)?;
+            // Another server may just have taken its registration.
+            let caught_up = registry.catch_up().await;
+            if registry.catalog().with_id(&key.namespace, &key.id).next().is_none() {
+                caught_up?;
+            }
         }
-        let mut namesakes = catalog.with_id(&key.namespace, &key.id).filter(|_| any_node);
-        match (namesakes.next(), namesakes.next()) {
-            (None, _) => Err(Error::UnknownInstance(key.id.clone()).into()),
-            (Some(only), None) => Ok(only.clone()),
+        let catalog = registry.catalog();
+        let allow = |key: &InstanceKey| {
+            let record =
+                catalog.record(key).ok_or_else(|| Error::UnknownInstance(key.id.clone()))?;
+            caller.may(Right::Read, &key.namespace, &record.spec.service).map(|()| key.clone())
+        };
+        let exact = allow(&key);
+        if exact.is_ok() || !any_node {
+            return Ok(exact?);
+        }
+        // Those of other teams do not count, so that nobody can make an ID ambiguous for others.
+        let namesakes = || catalog.with_id(&key.namespace, &key.id).map(allow);
+        let mut readable = namesakes().flatten();
+        match (readable.next(), readable.next()) {
+            (None, _) => Ok(namesakes().next().unwrap_or(exact)?),
+            (Some(only), None) => Ok(only),
             (Some(first), Some(second)) => {
                 let detail = format!(
                     "several nodes have the ID {:?}, among them {:?} and {:?}; name the node",
@@ -64,8 +79,12 @@ fn describe(registry: &Registry, key: &InstanceKey) -> Result<Encoded> {
     Ok(Encoded::new(&instance.ok_or_else(|| Error::UnknownInstance(key.id.clone()))?))
 }
 
-async fn run(registry: &Registry, caller: IpAddr, command: Command) -> Result<StatusCode> {
-    registry.write(Caller::Peer(caller), [command]).await?;
+pub(super) async fn run(
+    registry: &Registry,
+    caller: Caller,
+    command: Command,
+) -> Result<StatusCode> {
+    registry.write(caller, [command]).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -80,13 +99,14 @@ async fn run(registry: &Registry, caller: IpAddr, command: Command) -> Result<St
     ))]
 pub(super) async fn register(
     State(registry): State<Registry>,
-    Extension(caller): Extension<IpAddr>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
     body: Bytes,
 ) -> Result<Encoded> {
     let key = place.key(id);
-    let register = registration::translate(key.clone(), extract::json(&body)?, caller)?;
+    caller.may_somewhere(Right::Write)?;
+    let register = registration::translate(key.clone(), extract::json(&body)?, caller.address())?;
     run(&registry, caller, register.into()).await?;
     describe(&registry, &key)
 }
@@ -99,10 +119,11 @@ pub(super) async fn register(
     ))]
 pub(super) async fn show(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
 ) -> Result<Encoded> {
-    describe(&registry, &place.find(&registry, id)?)
+    describe(&registry, &place.find(&registry, &caller, id).await?)
 }
 
 /// Remove an instance at once.
@@ -113,11 +134,12 @@ pub(super) async fn show(
     ))]
 pub(super) async fn deregister(
     State(registry): State<Registry>,
-    Extension(caller): Extension<IpAddr>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
 ) -> Result<StatusCode> {
-    run(&registry, caller, Command::Deregister(Owner::Instance(place.find(&registry, id)?))).await
+    let key = place.find(&registry, &caller, id).await?;
+    run(&registry, caller, Command::Deregister(Owner::Instance(key))).await
 }
 
 /// Renew an instance's lease, and pass its TTL checks.
@@ -128,11 +150,12 @@ pub(super) async fn deregister(
     ))]
 pub(super) async fn heartbeat(
     State(registry): State<Registry>,
-    Extension(caller): Extension<IpAddr>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
 ) -> Result<StatusCode> {
-    run(&registry, caller, Command::Heartbeat(place.find(&registry, id)?)).await
+    let key = place.find(&registry, &caller, id).await?;
+    run(&registry, caller, Command::Heartbeat(key)).await
 }
 
 /// Hint that an instance may be dead.
@@ -145,10 +168,11 @@ pub(super) async fn heartbeat(
     ))]
 pub(super) async fn suspect(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
 ) -> Result<StatusCode> {
-    registry.suspect(&place.find(&registry, id)?);
+    registry.suspect(&place.find(&registry, &caller, id).await?);
     Ok(StatusCode::ACCEPTED)
 }
 
@@ -162,10 +186,11 @@ pub(super) async fn suspect(
     ))]
 pub(super) async fn hold(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Named(id): Named,
     Query(place): Query<Place>,
 ) -> Result<Response> {
-    let key = place.find(&registry, id)?;
+    let key = place.find(&registry, &caller, id).await?;
     let mut changes = registry.subscribe(vec![Topic::Record(Owner::Instance(key.clone()))])?;
     let hold = Hold { registry, key };
     let departure = async move { while hold.is_registered() && changes.next().await.is_some() {} };
@@ -189,62 +214,4 @@ impl Drop for Hold {
     fn drop(&mut self) {
         self.registry.suspect(&self.key);
     }
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub(super) struct Draining {
-    #[serde(default = "default_namespace")]
-    #[param(value_type = Option<String>, default = "default")]
-    namespace: Name,
-    /// Picks among instances that share an ID.
-    #[param(value_type = Option<String>)]
-    node: Option<Name>,
-    /// An operator's drain outlives re-registration; the instance's own does not.
-    #[param(inline)]
-    by: Option<Drainer>,
-    /// For the history.
-    reason: Option<String>,
-}
-
-#[derive(Deserialize, ToSchema, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Drainer {
-    Operator,
-    #[serde(rename = "self")]
-    Itself,
-}
-
-/// Take an instance out of answers, and keep its record.
-#[utoipa::path(put, path = "/instances/{id}/drain", params(("id" = String, Path), Draining),
-    responses(
-        (status = 204, description = "It is out of every answer"),
-        (status = 404, body = Problem, description = "No such instance"),
-    ))]
-pub(super) async fn drain(
-    State(registry): State<Registry>,
-    Extension(caller): Extension<IpAddr>,
-    Named(id): Named,
-    Query(Draining { namespace, node, by, reason }): Query<Draining>,
-) -> Result<StatusCode> {
-    let key = Place { namespace, node }.find(&registry, id)?;
-    let drain =
-        Drain { by_itself: by == Some(Drainer::Itself), reason: reason.unwrap_or_default() };
-    run(&registry, caller, Command::Drain(Owner::Instance(key), Some(drain))).await
-}
-
-/// Put a drained instance back.
-#[utoipa::path(delete, path = "/instances/{id}/drain", params(("id" = String, Path), Place),
-    responses(
-        (status = 204, description = "It is no longer drained"),
-        (status = 404, body = Problem, description = "No such instance"),
-    ))]
-pub(super) async fn undrain(
-    State(registry): State<Registry>,
-    Extension(caller): Extension<IpAddr>,
-    Named(id): Named,
-    Query(place): Query<Place>,
-) -> Result<StatusCode> {
-    run(&registry, caller, Command::Drain(Owner::Instance(place.find(&registry, id)?), None)).await
 }

@@ -1,14 +1,19 @@
 //! Look-ups.
 
+use std::collections::BTreeSet;
+
+use axum::Extension;
 use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use waypost_core::api::{ServiceList, ServiceSummary, Snapshot};
 use waypost_core::{Health, Name, Selector};
 use waypost_registry::model::ServiceKey;
-use waypost_registry::{Entry, Registry, ServiceView};
+use waypost_registry::{Caller, Entry, Registry, Right, ServiceView};
 
+use super::Filtered;
 use crate::extract::{Named, Query, default_namespace, switch};
+use crate::problem::Result;
 use crate::sse::Encoded;
 
 #[derive(Deserialize, IntoParams)]
@@ -17,7 +22,22 @@ use crate::sse::Encoded;
 pub(super) struct Listing {
     #[serde(default = "default_namespace")]
     #[param(value_type = Option<String>, default = "default")]
-    namespace: Name,
+    pub namespace: Name,
+}
+
+/// List the namespaces that have instances.
+#[utoipa::path(get, path = "/namespaces",
+    responses((status = 200, body = Vec<String>, description = "Their names, in order")))]
+pub(super) async fn namespaces(
+    State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
+) -> Result<(Filtered, Encoded)> {
+    caller.may_somewhere(Right::Read)?;
+    let catalog = registry.catalog();
+    let services = catalog.all_services().map(ServiceView::key);
+    let readable = services.filter(|it| caller.can(Right::Read, &it.namespace, &it.name));
+    let names: BTreeSet<_> = readable.map(|service| &service.namespace).collect();
+    Ok((Filtered(caller.may_everywhere(Right::Read).is_err()), Encoded::new(&names)))
 }
 
 /// List every service, with counts by health.
@@ -25,15 +45,22 @@ pub(super) struct Listing {
     responses((status = 200, body = ServiceList, description = "The services, by name")))]
 pub(super) async fn list(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Query(Listing { namespace }): Query<Listing>,
-) -> Encoded {
-    let catalog = registry.catalog();
-    catalog.memo().variant(&namespace, || {
+) -> Result<(Filtered, Encoded)> {
+    let (is_partial, catalog) = (caller.may_list(&namespace)?, registry.catalog());
+    let token = caller.token().filter(|_| is_partial).cloned();
+    let list = catalog.memo().variant(&(namespace.clone(), token), || {
         let mut list = ServiceList::default();
         list.index = catalog.index();
-        list.services = catalog.services(&namespace).into_iter().map(summary).collect();
+        let views = catalog.services(&namespace).into_iter();
+        list.services = views
+            .filter(|it| caller.can(Right::Read, &namespace, &it.key().name))
+            .map(summary)
+            .collect();
         Encoded::new(&list)
-    })
+    });
+    Ok((Filtered(is_partial), list))
 }
 
 fn summary(view: &ServiceView) -> ServiceSummary {
@@ -70,10 +97,18 @@ pub(super) struct Lookup {
     responses((status = 200, body = Snapshot, description = "Empty for an unknown service")))]
 pub(super) async fn look_up(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Named(name): Named,
     Query(Lookup { namespace, tag, all }): Query<Lookup>,
-) -> Encoded {
-    snapshot(&registry.catalog().view(&ServiceKey { namespace, name }), &selector(tag, all))
+) -> Result<Encoded> {
+    let service = ServiceKey { namespace, name };
+    caller.may_read(&service)?;
+    let view = registry.catalog().view(&service);
+    // Whoever wants the unfit too is looking, and not about to call.
+    if view.entries().is_empty() && !all {
+        registry.note_demand([&service]);
+    }
+    Ok(snapshot(&view, &selector(tag, all)))
 }
 
 pub(super) fn selector(tags: Vec<String>, all: bool) -> Selector {

@@ -1,5 +1,6 @@
 //! One stream for many services.
 
+use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
@@ -10,8 +11,9 @@ use utoipa::IntoParams;
 use waypost_core::api::{INITIAL_EVENTS_HEADER, Problem, Snapshot};
 use waypost_core::{Name, Selector};
 use waypost_registry::model::ServiceKey;
-use waypost_registry::{Registry, Subscription, Topic};
+use waypost_registry::{Caller, Registry, Right, Subscription, Topic};
 
+use super::Filtered;
 use super::services::{selector, snapshot};
 use crate::extract::{Query, default_namespace, switch};
 use crate::problem::Result;
@@ -49,22 +51,31 @@ pub(super) struct Wanted {
     ))]
 pub(super) async fn watch(
     State(registry): State<Registry>,
+    Extension(caller): Extension<Caller>,
     Query(Wanted { namespace, service: mut names, tag, all }): Query<Wanted>,
-) -> Result<Response> {
+) -> Result<(Filtered, Response)> {
+    let filtered = Filtered(caller.may_list(&namespace)? && names.is_empty());
+    names.iter().try_for_each(|name| caller.may(Right::Read, &namespace, name))?;
     names.sort();
     names.dedup();
     let key = |name| ServiceKey { namespace: namespace.clone(), name };
     let mut keys: Vec<_> = names.into_iter().map(key).collect();
-    let changes = if keys.is_empty() {
-        let changes = registry.subscribe(vec![Topic::Namespace(namespace.clone())])?;
-        keys.extend(registry.catalog().services(&namespace).iter().map(|view| view.key().clone()));
-        changes
-    } else {
-        registry.subscribe(keys.iter().cloned().map(Topic::Service).collect())?
+    let topics = match keys.is_empty() {
+        true => vec![Topic::Namespace(namespace.clone())],
+        false => keys.iter().cloned().map(Topic::Service).collect(),
     };
+    let changes = registry.subscribe(topics)?;
+    // A watcher that comes from another server must not be taken back in time.
+    _ = registry.catch_up().await;
+    registry.note_demand(keys.iter().filter(|_| !all));
+    if keys.is_empty() {
+        keys.extend(registry.catalog().services(&namespace).iter().map(|view| view.key().clone()));
+        keys.retain(|it| caller.can(Right::Read, &namespace, &it.name));
+    }
     let initial_events = keys.len().into();
     let watcher = Watcher {
         registry,
+        caller,
         selector: selector(tag, all),
         initial: keys.into_iter(),
         changes,
@@ -73,11 +84,12 @@ pub(super) async fn watch(
     let events = stream::unfold(watcher, |mut it| async { Some((it.next().await?, it)) });
     let mut response = sse::respond(events.fuse());
     response.headers_mut().insert(INITIAL_EVENTS_HEADER, initial_events);
-    Ok(response)
+    Ok((filtered, response))
 }
 
 struct Watcher {
     registry: Registry,
+    caller: Caller,
     selector: Selector,
     initial: std::vec::IntoIter<ServiceKey>,
     changes: Subscription,
@@ -91,7 +103,11 @@ impl Watcher {
             let key = match self.initial.next() {
                 Some(key) => key,
                 None => match self.changes.next().await? {
-                    Topic::Service(key) => key,
+                    Topic::Service(key)
+                        if self.caller.can(Right::Read, &key.namespace, &key.name) =>
+                    {
+                        key
+                    }
                     _ => continue,
                 },
             };

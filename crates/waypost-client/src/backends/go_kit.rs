@@ -4,13 +4,13 @@
 use waypost_core::{Address, Instance, Registration};
 
 use super::Locator;
-use super::source::{refuse, refuse_tags};
+use super::source::{refuse, refuse_state, refuse_tags};
 use crate::{Error, Query};
 
 #[derive(Clone)]
 pub(super) struct Layout {
     back_end: &'static str,
-    root: String,
+    pub root: String,
     scheme: Option<String>,
 }
 
@@ -31,6 +31,7 @@ impl Layout {
     /// The folder to register in. The same program must run on every back end, so what the layout
     /// has no room for is only warned of.
     pub fn folder_to_join(&self, registration: &Registration) -> Result<String, Error> {
+        refuse_state(registration, self.back_end)?;
         let Registration { service, tags, meta, ports, weight, checks, .. } = registration;
         let is_bare = tags.is_empty() && meta.is_empty() && ports.is_empty() && checks.is_empty();
         if !is_bare || weight.is_some() {

@@ -90,6 +90,10 @@ impl Locator {
         })
     }
 
+    pub fn has_hosts(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
     /// The hosts, which may be none.
     pub fn take_hosts(&mut self, default_port: u16) -> Vec<(Address, u16)> {
         self.hosts.drain(..).map(|(host, port)| (host, port.unwrap_or(default_port))).collect()
@@ -101,6 +105,24 @@ impl Locator {
             self.hosts.push((std::net::IpAddr::from([127, 0, 0, 1]).into(), None));
         }
         self.take_hosts(default_port)
+    }
+
+    /// Lets the environment `variable` stand in for an option of a URL that speaks TLS.
+    pub fn default_tls_option(&mut self, option: &str, variable: &str) {
+        if let Some(value) = std::env::var(variable).ok().filter(|it| self.tls && !it.is_empty()) {
+            self.options.entry(option.to_owned()).or_insert(value);
+        }
+    }
+
+    /// The option `token`, or else the environment `variable`.
+    pub fn take_token(&mut self, variable: &str) -> Result<Option<String>, Error> {
+        let given = self.take_option("token").or_else(|| std::env::var(variable).ok());
+        match given.as_deref().map(str::trim).filter(|token| !token.is_empty()) {
+            Some(token) if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Err(Error::invalid("the token has a forbidden character"))
+            }
+            token => Ok(token.map(str::to_owned)),
+        }
     }
 
     /// How to speak TLS, if the scheme asks for it.

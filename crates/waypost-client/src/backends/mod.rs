@@ -7,6 +7,7 @@
 //! | `etcd` | `etcd://[USER:PASSWORD@]HOST[:2379][/services]` | Yes | No |
 //! | `zookeeper` | `zookeeper://[USER:PASSWORD@]HOST[:2181][/services]` | Yes | No |
 //! | `kubernetes` | `kubernetes://` | The platform does | No |
+//! | `docker` | `docker://[/SOCKET]`, or `docker://HOST[:2375]` | The platform does | Yes |
 //! | `dns` | `dns://[IP[:53]][/SUFFIX]` | The platform does | No |
 //! | `fixed` | `static://HOST:PORT`, or `static://?SERVICE=HOST:PORT` | No | No |
 //!
@@ -20,6 +21,7 @@
     not(all(
         feature = "consul",
         feature = "dns",
+        feature = "docker",
         feature = "etcd",
         feature = "kubernetes",
         feature = "waypost",
@@ -32,6 +34,8 @@
 mod consul;
 #[cfg(feature = "dns")]
 mod dns;
+#[cfg(all(feature = "docker", unix))]
+mod docker;
 #[cfg(feature = "etcd")]
 mod etcd;
 #[cfg(feature = "fixed")]
@@ -55,12 +59,13 @@ use self::locator::Locator;
 use crate::{Discovery, Error, ErrorKind};
 
 /// Each scheme, and the feature that it needs.
-const SCHEMES: [(&str, &str); 7] = [
+const SCHEMES: [(&str, &str); 8] = [
     ("waypost", "waypost"),
     ("consul", "consul"),
     ("etcd", "etcd"),
     ("zookeeper", "zookeeper"),
     ("kubernetes", "kubernetes"),
+    ("docker", "docker"),
     ("dns", "dns"),
     ("static", "fixed"),
 ];
@@ -78,6 +83,8 @@ pub(crate) fn open(url: &str) -> Result<Discovery, Error> {
         "zookeeper" => zookeeper::ZooKeeper::at(locator).map(Discovery::new),
         #[cfg(feature = "kubernetes")]
         "kubernetes" => kubernetes::Kubernetes::at(locator).map(Discovery::new),
+        #[cfg(all(feature = "docker", unix))]
+        "docker" => docker::Docker::at(locator).map(Discovery::new),
         #[cfg(feature = "dns")]
         "dns" => dns::Dns::at(locator).map(Discovery::new),
         #[cfg(feature = "fixed")]

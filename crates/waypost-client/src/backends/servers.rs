@@ -9,6 +9,7 @@ use reqwest::{
 };
 use tokio::time::timeout;
 use waypost_core::Address;
+use waypost_core::api::STALE_HEADER;
 
 use super::Locator;
 use super::lines::check_size;
@@ -20,31 +21,49 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) struct Servers {
     pub addresses: Vec<(Address, u16)>,
-    bases: Vec<String>,
+    bases: Vec<Base>,
     /// The one that is asked first, for as long as it works.
     preferred: AtomicUsize,
     client: Client,
 }
 
+#[derive(Clone)]
+struct Base {
+    url: String,
+    /// What errors call it.
+    shown: String,
+}
+
 impl Servers {
     pub fn new(locator: &mut Locator, default_port: u16) -> Result<Self, Error> {
         let (addresses, path) = (locator.take_servers(default_port), locator.take_path());
-        // A proxy named in the environment is for the internet, and would hold back streams.
-        let builder = Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
-        let builder = builder.redirect(reqwest::redirect::Policy::none());
+        let builder = client_builder();
         let unusable = |error| Error::invalid("cannot set up TLS").caused_by(error);
         let (scheme, builder) = match locator.take_tls()? {
             Some(tls) => ("https", secure(builder, tls).map_err(unusable)?),
             // Plain HTTP must work in a container that has no trusted roots.
             None => ("http", builder.tls_certs_only([])),
         };
-        let base =
-            |(host, port): &(Address, u16)| format!("{scheme}://{}{path}", host.with_port(*port));
+        let base = |(host, port): &(Address, u16)| {
+            let url = format!("{scheme}://{}{path}", host.with_port(*port));
+            Base { shown: url.clone(), url }
+        };
         Ok(Self {
             bases: addresses.iter().map(base).collect(),
             addresses,
             preferred: AtomicUsize::new(0),
             client: builder.build().map_err(|error| unusable(error.into()))?,
+        })
+    }
+
+    #[cfg(unix)]
+    pub fn on_socket(path: &str) -> Result<Self, Error> {
+        let client = client_builder().tls_certs_only([]).unix_socket(path).build();
+        Ok(Self {
+            addresses: Vec::new(),
+            bases: vec![Base { url: "http://localhost".to_owned(), shown: path.to_owned() }],
+            preferred: AtomicUsize::new(0),
+            client: client.map_err(|it| Error::invalid("cannot set up a client").caused_by(it))?,
         })
     }
 
@@ -67,20 +86,40 @@ impl Servers {
     ) -> Result<Response, Error> {
         let first = self.preferred.load(Relaxed);
         let mut outcome = Err(Error::unavailable("there is no server to ask"));
+        // A server that has lost touch with its cluster is believed only if none is better.
+        let mut freshest_stale: Option<Response> = None;
         for position in (0..self.bases.len()).map(|step| (first + step) % self.bases.len()) {
-            let base = &self.bases[position];
-            let request = finish(self.client.request(method.clone(), format!("{base}{path}")));
-            let unreachable = || Error::unavailable(format!("cannot reach {base}"));
+            let Base { url, shown } = &self.bases[position];
+            let request = finish(self.client.request(method.clone(), format!("{url}{path}")));
+            let unreachable = || Error::unavailable(format!("cannot reach {shown}"));
             outcome = match timeout(patience, request.send()).await {
-                Ok(Ok(response)) if !response.status().is_server_error() => return Ok(response),
+                Ok(Ok(response)) if !response.status().is_server_error() => {
+                    if method != Method::GET || stale_at(&response).is_none() {
+                        return Ok(response);
+                    }
+                    freshest_stale =
+                        freshest_stale.into_iter().chain([response]).max_by_key(stale_at);
+                    Err(unreachable())
+                }
                 Ok(Ok(response)) => Ok(response),
                 Ok(Err(error)) => Err(unreachable().caused_by(error.without_url())),
                 Err(_) => Err(unreachable().caused_by(format!("no answer within {patience:?}"))),
             };
             self.preferred.store((position + 1) % self.bases.len(), Relaxed);
         }
-        outcome
+        freshest_stale.map_or(outcome, Ok)
     }
+}
+
+/// The index at which a waypost server stands, if it says that it is stale.
+pub(crate) fn stale_at(response: &Response) -> Option<u64> {
+    response.headers().get(STALE_HEADER)?.to_str().ok()?.parse().ok()
+}
+
+fn client_builder() -> ClientBuilder {
+    // A proxy named in the environment is for the internet, and would hold back streams.
+    let builder = Client::builder().no_proxy().http1_only().connect_timeout(CONNECT_TIMEOUT);
+    builder.redirect(reqwest::redirect::Policy::none())
 }
 
 fn secure(mut builder: ClientBuilder, tls: Tls) -> Result<ClientBuilder, BoxError> {

@@ -30,6 +30,7 @@ pub(super) struct Connections {
     pub idle: Idle,
     /// The one HTTP/2 connection, for which callers wait together while it is being made.
     multiplexed: Mutex<Option<Shared<BoxFuture<'static, Multiplexed>>>>,
+    _token: Arc<()>,
 }
 
 type Multiplexed = Result<http2::SendRequest<Replay>, Arc<io::Error>>;
@@ -50,12 +51,16 @@ struct Dialer {
 }
 
 impl Connections {
-    pub fn new(instance: &Instance, timeout: Duration) -> Result<Self, &'static str> {
+    pub fn new(
+        instance: &Instance,
+        timeout: Duration,
+        token: Arc<()>,
+    ) -> Result<Self, &'static str> {
         if instance.port == 0 {
             return Err("it has no port");
         }
         let dialer = Dialer { authority: instance.authority().into(), timeout };
-        Ok(Self { dialer, idle: Idle::default(), multiplexed: Mutex::default() })
+        Ok(Self { dialer, idle: Idle::default(), multiplexed: Mutex::default(), _token: token })
     }
 
     pub async fn dial(&self) -> io::Result<TcpStream> {

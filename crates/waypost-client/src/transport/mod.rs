@@ -9,6 +9,7 @@ mod replay;
 mod terms;
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -44,11 +45,21 @@ pub struct Stall;
 impl Route {
     /// Calls what `instancer` follows.
     pub fn new(instancer: Instancer, options: CallOptions) -> Self {
+        Self::with_tokens(instancer, options, |_| Arc::default())
+    }
+
+    /// Holds a `token` for each instance, until it has left and its requests are done.
+    pub fn with_tokens(
+        instancer: Instancer,
+        options: CallOptions,
+        token: impl Fn(&Instance) -> Arc<()> + Send + Sync + 'static,
+    ) -> Self {
         // Connecting must end first, since only then is it known that nothing was sent.
         let most_of_an_attempt = options.attempt_timeout.map_or(Duration::MAX, |it| it / 10 * 9);
         let connect_timeout = options.connect_timeout.min(most_of_an_attempt);
-        let endpointer =
-            Endpointer::new(instancer, move |it: &Instance| Connections::new(it, connect_timeout));
+        let endpointer = Endpointer::new(instancer, move |it: &Instance| {
+            Connections::new(it, connect_timeout, token(it))
+        });
         let endpointer = options
             .invalidate_on_error
             .into_iter()

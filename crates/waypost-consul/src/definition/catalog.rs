@@ -31,7 +31,7 @@ pub(crate) fn registration(
         // Overriding the tags of an agent's service must not take it from the agent.
         let earlier = catalog.record(&key).map(|record| record.spec.origin);
         spec.origin = earlier.filter(|origin| *origin != Origin::Native).unwrap_or(spec.origin);
-        Ok(Register { key, spec, checks: Vec::new(), keep_other_checks: true })
+        Ok(Register { key, spec, checks: Vec::new(), keep_other_checks: true, is_leaving: false })
     });
     let mut service = service?.pop();
     let namespace = service.as_ref().map_or(namespace, |it| it.key.namespace.clone());

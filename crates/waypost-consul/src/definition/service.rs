@@ -31,7 +31,7 @@ pub(crate) fn read(mut fields: Fields<'_>, place: Place<'_>, origin: Origin) -> 
         checks.push(check);
     }
     fields.finish("a service")?;
-    Ok(Register { key, spec, checks, keep_other_checks: true })
+    Ok(Register { key, spec, checks, keep_other_checks: true, is_leaving: false })
 }
 
 /// What the agent's and the catalog's services share: all but the field of the name, and checks.

@@ -1,14 +1,14 @@
 use std::borrow::Cow;
-use std::net::IpAddr;
+
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, Request, StatusCode};
 use percent_encoding::percent_decode_str;
 use waypost_core::Name;
-use waypost_registry::Memo;
 use waypost_registry::model::ServiceKey;
 use waypost_registry::model::limits::clip;
+use waypost_registry::{Caller, Memo, Right};
 
 use super::reply::{Reply, Result};
 use super::selection::Selection;
@@ -22,7 +22,7 @@ const NAMESPACE_HEADER: HeaderName = HeaderName::from_static("x-consul-namespace
 /// One request, with the parameters that every route shares already read.
 pub(super) struct Call<'a> {
     pub site: &'a Site,
-    pub caller: IpAddr,
+    pub caller: &'a Caller,
     pub request: &'a Request<Bytes>,
     pub route: &'static str,
     /// The part of the path after the route, still percent-encoded.
@@ -31,18 +31,21 @@ pub(super) struct Call<'a> {
     /// The index to wait beyond, or 0.
     pub index: u64,
     pub wait: Duration,
+    /// Whether the answer must show every write that any server has acknowledged.
+    pub is_consistent: bool,
 }
 
 impl<'a> Call<'a> {
     pub fn new(
         site: &'a Site,
-        caller: IpAddr,
+        caller: &'a Caller,
         request: &'a Request<Bytes>,
         route: &'static str,
         subject: &'a str,
     ) -> Result<Self> {
-        let (selection, index, wait) = Default::default();
-        let mut call = Self { site, caller, request, route, subject, selection, index, wait };
+        let (selection, index, wait, is_consistent) = Default::default();
+        let mut call =
+            Self { site, caller, request, route, subject, selection, index, wait, is_consistent };
         let header = request.headers().get(NAMESPACE_HEADER);
         let header = header.map(|it| ("ns".into(), String::from_utf8_lossy(it.as_bytes())));
         for (name, value) in header.into_iter().chain(parameters(request)) {
@@ -51,12 +54,12 @@ impl<'a> Call<'a> {
         Ok(call)
     }
 
-    /// Unknown parameters are ignored, as are `stale`, `consistent` and `cached`: every read is
-    /// consistent and from memory.
+    /// Unknown parameters are ignored, as are `stale` and `cached`: every read is from memory.
     fn take(&mut self, name: &str, value: Cow<'_, str>) -> Result<()> {
         let bad = |problem| Reply::bad_parameter(name, &value, problem);
         match name {
             "passing" => self.selection.selector.passing_only = flag(name, &value)?,
+            "consistent" => self.is_consistent = true,
             "pretty" => self.selection.pretty = true,
             _ if value.is_empty() => {}
             "index" => self.index = value.parse().map_err(|_| bad("must be a whole number"))?,
@@ -93,7 +96,12 @@ impl<'a> Call<'a> {
 
     /// The host whose agent the caller believes that it is talking to.
     pub fn host(&self) -> Host {
-        self.site.host.of_caller(self.caller)
+        self.site.host.of_caller(self.caller.address())
+    }
+
+    /// Whether the caller may read this service in the call's namespace.
+    pub fn sees(&self, service: &Name) -> bool {
+        self.caller.can(Right::Read, self.namespace(), service)
     }
 
     pub fn namespace(&self) -> &Name {
@@ -131,7 +139,8 @@ impl<'a> Call<'a> {
 
     /// Makes the reply once for all who ask the same of what `memo` belongs to.
     pub fn shared(&self, memo: &Memo, make: impl FnOnce() -> Result<Reply>) -> Result<Reply> {
-        memo.try_variant(&(self.route, self.name().ok(), self.selection.clone()), make)
+        let token = self.caller.token().cloned();
+        memo.try_variant(&(self.route, self.name().ok(), self.selection.clone(), token), make)
     }
 }
 

@@ -35,7 +35,9 @@ fn body_for_here<T>(
 pub(super) fn services(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     call.shared(catalog.memo(), || {
         let (sift, mut services) = (call.selection.sieve()?, BTreeMap::new());
-        for view in catalog.services(call.namespace()) {
+        for view in
+            catalog.services(call.namespace()).into_iter().filter(|it| call.sees(&it.key().name))
+        {
             let entries = view.entries().iter().filter(|it| call.selection.admits_node(&it.node));
             let mut seen = HashSet::new();
             for entry in sift(entries.map(|it| call.site.catalog_entry(it)).collect())? {
@@ -80,12 +82,13 @@ fn node_and_services<'a>(
     Ok((node, call.selection.sift(records.map(|it| call.site.service(it)))?))
 }
 
-/// The instances on `node` that are in the call's namespace.
+/// The instances on `node` that are in the call's namespace, and that the caller may read.
 pub(super) fn records_on<'a>(
     call: &Call<'_>,
     catalog: &'a Catalog,
     node: &Node,
 ) -> impl Iterator<Item = &'a Record> {
     let records = catalog.on_node(&node.name).map(AsRef::as_ref);
-    records.filter(|record: &&Record| record.key.namespace == *call.namespace())
+    records
+        .filter(|it: &&Record| it.key.namespace == *call.namespace() && call.sees(&it.spec.service))
 }

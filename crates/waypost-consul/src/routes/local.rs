@@ -7,7 +7,7 @@ use http::header::ACCEPT;
 use serde::Serialize;
 use waypost_core::Health;
 use waypost_registry::model::{Origin, Record};
-use waypost_registry::{Catalog, Error};
+use waypost_registry::{Catalog, Error, Right};
 
 use super::call::Call;
 use super::reply::{Reply, Result};
@@ -37,6 +37,7 @@ pub(super) fn health_by_id(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> 
 
 pub(super) fn health_by_name(call: &Call<'_>, catalog: &Catalog) -> Result<Reply> {
     let name = call.name()?;
+    call.caller.may(Right::Read, call.namespace(), &name)?;
     let records = own_records(call, catalog).filter(|record| record.spec.service == name);
     let verdicts: Vec<_> = records.map(|record| Verdict::on(call, catalog, record)).collect();
     let unknown =
@@ -90,13 +91,17 @@ fn tell(
 pub(super) fn own_record<'a>(call: &Call<'_>, catalog: &'a Catalog) -> Result<&'a Record> {
     let key = call.host().key(call.namespace(), call.name()?);
     let record = catalog.record(&key).filter(|record| is_the_agents(record));
-    Ok(record.ok_or(Error::UnknownInstance(key.id))?)
+    let record = record.ok_or(Error::UnknownInstance(key.id))?;
+    call.caller.may(Right::Read, call.namespace(), &record.spec.service)?;
+    Ok(record)
 }
 
 fn own_records<'a>(call: &Call<'_>, catalog: &'a Catalog) -> impl Iterator<Item = &'a Record> {
     let records = catalog.on_node(&call.host().node).map(AsRef::as_ref);
     records.filter(|record: &&Record| {
-        record.key.namespace == *call.namespace() && is_the_agents(record)
+        record.key.namespace == *call.namespace()
+            && is_the_agents(record)
+            && call.sees(&record.spec.service)
     })
 }
 

@@ -14,14 +14,12 @@ mod reply;
 mod selection;
 mod table;
 
-use std::net::IpAddr;
-
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry as Metrics;
 use waypost_registry::model::limits::clip;
-use waypost_registry::{Caller, Registry};
+use waypost_registry::{Caller, Registry, Right};
 
 use self::blocking::Scope;
 use self::call::Call;
@@ -54,37 +52,51 @@ impl Consul {
         path.starts_with(PREFIX)
     }
 
-    /// Answers one request from the host at `caller`.
-    pub async fn handle(&self, caller: IpAddr, request: &Request<Bytes>) -> Response<Bytes> {
+    /// Answers one request.
+    pub async fn handle(&self, caller: &Caller, request: &Request<Bytes>) -> Response<Bytes> {
         self.route(caller, request).await.unwrap_or_else(Reply::into_response)
     }
 
-    async fn route(&self, caller: IpAddr, request: &Request<Bytes>) -> Answer {
+    async fn route(&self, caller: &Caller, request: &Request<Bytes>) -> Answer {
         let path = request.uri().path().strip_prefix(PREFIX).unwrap_or_default();
         let (route, action, subject) = table::find(path).ok_or_else(|| {
             let message = format!("there is no route {PREFIX}{}", clip(path, 256));
             Reply::text(StatusCode::NOT_FOUND, message)
         })?;
         let call = Call::new(&self.site, caller, request, route, subject)?;
-        match (request.method(), action) {
+        let is_filtered = caller.token().is_some() && admit(&call, action)?;
+        if call.is_consistent {
+            self.registry.catch_up().await?;
+        }
+        let mut response = self.act(&call, action).await?;
+        if is_filtered {
+            let header = "x-consul-results-filtered-by-acls";
+            response.headers_mut().insert(header, HeaderValue::from_static("true"));
+        }
+        Ok(response)
+    }
+
+    async fn act(&self, call: &Call<'_>, action: &Action) -> Answer {
+        match (call.request.method(), action) {
             (&Method::GET, Action::Lookup(read)) => {
-                self.block(&call, Scope::Service, || self.look_up(&call, *read)).await
+                self.block(call, Scope::Service, || self.look_up(call, *read)).await
             }
             (&Method::GET, Action::Query(scope, read)) => {
-                self.block(&call, *scope, || self.query(&call, *scope, *read)).await
+                self.block(call, *scope, || self.query(call, *scope, *read)).await
             }
             (&Method::GET, Action::Read(read)) => {
-                Ok(read(&call, &self.registry.catalog())?.into_response())
+                // An agent knows at once what was registered with it, and every server is that agent.
+                _ = self.registry.catch_up().await;
+                Ok(read(call, &self.registry.catalog())?.into_response())
             }
             (&Method::PUT, Action::Write(plan, confirmation)) => {
-                self.write(&call, *plan).await?;
+                self.write(call, *plan).await?;
                 Ok(Reply::confirmation(confirmation).into_response())
             }
             (&Method::GET, Action::KeyValue) => {
-                self.count_kv_read(&call);
+                self.count_kv_read(call);
                 let nothing: Read = |_, _| Ok(Reply::text(StatusCode::NOT_FOUND, ""));
-                self.block(&call, Scope::Nothing, || self.query(&call, Scope::Nothing, nothing))
-                    .await
+                self.block(call, Scope::Nothing, || self.query(call, Scope::Nothing, nothing)).await
             }
             (_, Action::KeyValue) => Err(Reply::left_out(table::NO_KEYS)),
             (_, Action::LeftOut(sentence)) => Err(Reply::left_out(sentence)),
@@ -110,6 +122,9 @@ impl Consul {
 
     fn look_up(&self, call: &Call<'_>, read: ReadService) -> Answer {
         let view = self.registry.catalog().view(&call.service_key()?);
+        if view.entries().is_empty() {
+            self.registry.note_demand([view.key()]);
+        }
         let make = || Ok(read(call, &view)?.at_index(view.index()));
         view.memo().try_variant(&(call.route, call.selection.clone()), make)
     }
@@ -120,8 +135,16 @@ impl Consul {
     }
 
     async fn write(&self, call: &Call<'_>, plan: Write) -> Result<()> {
-        let commands = plan(call, &self.registry.catalog())?;
-        Ok(self.registry.write(Caller::Peer(call.caller), commands).await?)
+        let planned =
+            plan(call, &self.registry.catalog()).ok().filter(|commands| !commands.is_empty());
+        let commands = match planned {
+            Some(commands) => commands,
+            // What is unknown here may just have been registered through another server.
+            None => {
+                self.registry.catch_up().await.map(|()| plan(call, &self.registry.catalog()))??
+            }
+        };
+        Ok(self.registry.write(call.caller.clone(), commands).await?)
     }
 
     /// Logs ever more rarely, since some clients poll.
@@ -132,6 +155,24 @@ impl Consul {
             tracing::warn!("{caller} read the key {key:?}, but {} (read {count})", table::NO_KEYS);
         }
     }
+}
+
+/// Requires the rights that the route needs, and says whether its answer may leave something out. A
+/// write is judged further when it is planned.
+fn admit(call: &Call<'_>, action: &Action) -> Result<bool> {
+    const OF_NO_SERVICE: [&str; 4] =
+        ["agent/self", "agent/members", "catalog/nodes", "catalog/datacenters"];
+    let caller = call.caller;
+    Ok(match action {
+        Action::Lookup(_) => caller.may_read(&call.service_key()?).map(|()| false),
+        Action::Write(..) => caller.may_somewhere(Right::Write).map(|()| false),
+        // As in Consul, where clients wait for a leader before they have a token.
+        Action::Read(_) if call.route.starts_with("status/") => Ok(false),
+        Action::Read(_) | Action::Query(..) if !OF_NO_SERVICE.contains(&call.route) => {
+            caller.may_list(call.namespace())
+        }
+        _ => caller.may_somewhere(Right::Read).map(|()| false),
+    }?)
 }
 
 #[cfg(test)]

@@ -99,6 +99,7 @@ impl From<Error> for Reply {
             Error::UnknownCheck(id) => return unknown("check", id),
             Error::Invalid { .. } | Error::NotFedByHeartbeats(_) => StatusCode::BAD_REQUEST,
             Error::IdTaken { .. } => StatusCode::CONFLICT,
+            Error::Denied(_) => StatusCode::FORBIDDEN,
             Error::TooManyWatchers(_) => StatusCode::TOO_MANY_REQUESTS,
             Error::Storage(_) => StatusCode::INSUFFICIENT_STORAGE,
             Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,

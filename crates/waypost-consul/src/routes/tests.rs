@@ -34,8 +34,9 @@ impl Consul {
 
     async fn ask(&self, caller: [u8; 4], method: &str, path: &str, body: Value) -> Answer {
         let request = Request::builder().method(method).uri(format!("/v1/{path}"));
-        let response =
-            self.handle(caller.into(), &request.body(body.to_string().into()).unwrap()).await;
+        let response = self
+            .handle(&Caller::Peer(caller.into()), &request.body(body.to_string().into()).unwrap())
+            .await;
         let index = response.headers().get("x-consul-index");
         Answer {
             status: response.status().as_u16(),

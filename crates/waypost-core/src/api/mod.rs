@@ -2,16 +2,24 @@
 //! [`Instance`].
 
 mod event;
+mod insight;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::event::{Cause, Event};
+pub use self::insight::{Absence, Diagnosis, Explanation, Finding, Layer, Window};
 use crate::Instance;
 
 /// The header of a watch that says how many events make up the state at its start.
 pub const INITIAL_EVENTS_HEADER: &str = "waypost-initial-events";
+
+/// The header of an answer that leaves out what the token may not read.
+pub const FILTERED_HEADER: &str = "waypost-filtered";
+/// The header of an answer from a server that has lost touch with its cluster. It holds the index at
+/// which that server stands.
+pub const STALE_HEADER: &str = "waypost-stale";
 
 /// The whole set of a service's instances at one index.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +67,16 @@ pub struct ServiceSummary {
     pub critical: usize,
     /// Draining, whatever their health.
     pub draining: usize,
+}
+
+/// How far a drain has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct DrainProgress {
+    /// Whether the instance is drained, this server's router has no request to it under way, and no
+    /// DNS answer that has it can still be cached.
+    pub idle: bool,
 }
 
 /// A stretch of history.

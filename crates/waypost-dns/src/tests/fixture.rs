@@ -77,7 +77,7 @@ impl Instance {
         let Self { key, spec, health, draining } = self;
         let checks = vec![Check::new(key.id.clone(), "stored", CheckKind::Stored, health)];
         let drain = Command::Drain(Owner::Instance(key.clone()), Some(Drain::default()));
-        let register = Register { key, spec, checks, keep_other_checks: false };
+        let register = Register { key, spec, checks, keep_other_checks: false, is_leaving: false };
         [register.into()].into_iter().chain(draining.then_some(drain))
     }
 }
@@ -90,7 +90,7 @@ pub struct Fixture {
 impl Fixture {
     pub async fn new(config: Config, instances: impl IntoIterator<Item = Instance>) -> Self {
         let registry = Registry::open(&Options::default()).unwrap();
-        let fixture = Self { registry, authority: Authority::new(config) };
+        let fixture = Self { authority: Authority::new(config, registry.clone()), registry };
         fixture.register(instances).await;
         fixture
     }

@@ -23,12 +23,16 @@ impl Catalog {
         catalog
     }
 
-    /// Applies `edit` at `index`, and adds the services that it changes to `touched`.
-    pub(super) fn apply(&mut self, index: u64, edit: Edit, touched: &mut Vec<ServiceKey>) {
+    pub(super) fn advance(&mut self, index: u64) {
         if self.index != index {
             self.index = index;
             self.memo = Arc::default();
         }
+    }
+
+    /// Applies `edit` at `index`, and adds the services that it changes to `touched`.
+    pub(super) fn apply(&mut self, index: u64, edit: Edit, touched: &mut Vec<ServiceKey>) {
+        self.advance(index);
         match edit {
             Edit::PutInstance(mut record) => {
                 record.created = self.record(&record.key).map_or(index, |old| old.created);
@@ -112,7 +116,10 @@ impl Catalog {
             }
         };
         for check in old.iter().flat_map(|record| &record.checks) {
-            host.checks.remove(&local(&check.id));
+            // Another instance may have taken the ID over already.
+            if host.checks.get(&local(&check.id)) == Some(&key.id) {
+                host.checks.remove(&local(&check.id));
+            }
         }
         for check in new.iter().flat_map(|record| &record.checks) {
             host.checks.insert(local(&check.id), key.id.clone());

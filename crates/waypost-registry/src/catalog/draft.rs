@@ -39,16 +39,31 @@ impl Draft {
         Self { commit, index, time }
     }
 
+    /// A draft for edits that were planned elsewhere. It takes its index even if there are none.
+    pub fn replaying(base: &Catalog, index: u64, time: SystemTime) -> Self {
+        let mut draft = Self::new(base, index, time);
+        draft.commit.catalog.advance(index);
+        draft
+    }
+
+    pub fn replay(&mut self, edit: Edit) {
+        self.apply(&Caller::Registry, edit.in_consequence());
+    }
+
+    pub fn take_renewals(&mut self) -> Vec<Timer> {
+        std::mem::take(&mut self.commit.renewals)
+    }
+
     pub fn catalog(&self) -> &Catalog {
         &self.commit.catalog
     }
 
     /// Runs all of `commands`, or none.
-    pub fn run(&mut self, caller: Caller, commands: &[Command]) -> Result<(), Error> {
+    pub fn run(&mut self, caller: &Caller, commands: &[Command]) -> Result<(), Error> {
         let mut checkpoint = None;
         let owners_before = self.commit.owners.len();
         for (position, command) in commands.iter().enumerate() {
-            let plan = self.catalog().plan(command).inspect_err(|_| {
+            let plan = self.catalog().plan_for(caller, command).inspect_err(|_| {
                 checkpoint.take().into_iter().for_each(|saved| self.commit = saved);
             })?;
             let more_could_fail = position + 1 < commands.len();
@@ -67,7 +82,7 @@ impl Draft {
         // An earlier timer in the batch may have removed the instance.
         if let Ok(plan) = self.catalog().plan_timeout(timer) {
             let owners_before = self.commit.owners.len();
-            plan.changes.into_iter().for_each(|change| self.apply(Caller::Registry, change));
+            plan.changes.into_iter().for_each(|change| self.apply(&Caller::Registry, change));
             self.vacate_nodes(owners_before);
         }
     }
@@ -80,12 +95,12 @@ impl Draft {
         for position in first_owner..self.commit.owners.len() {
             if let Some(change) = self.catalog().plan_vacating(self.commit.owners[position].node())
             {
-                self.apply(Caller::Registry, change);
+                self.apply(&Caller::Registry, change);
             }
         }
     }
 
-    fn apply(&mut self, caller: Caller, Change { edit, significance }: Change) {
+    fn apply(&mut self, caller: &Caller, Change { edit, significance }: Change) {
         let owner = edit.owner();
         match significance {
             Significance::Output => return self.commit.catalog.apply_output(edit),

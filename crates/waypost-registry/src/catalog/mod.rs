@@ -9,6 +9,7 @@ mod change;
 mod draft;
 mod memo;
 mod plan;
+mod replica;
 mod timer;
 mod view;
 
@@ -19,8 +20,10 @@ use imbl::shared_ptr::DefaultSharedPtr;
 use imbl::{GenericHashMap, OrdMap, OrdSet};
 use waypost_core::{Address, Name};
 
+pub(crate) use self::change::Edit;
 pub(crate) use self::draft::{Commit, Draft};
 pub use self::memo::Memo;
+pub(crate) use self::replica::Indexes;
 pub(crate) use self::timer::Timer;
 pub use self::view::{Entry, ServiceView};
 use crate::model::{Check, InstanceKey, Node, Owner, Record, ServiceKey};
@@ -116,7 +119,8 @@ impl Catalog {
         views
     }
 
-    pub(crate) fn all_services(&self) -> impl Iterator<Item = &ServiceView> {
+    /// The services that have instances, in every namespace and in no order.
+    pub fn all_services(&self) -> impl Iterator<Item = &ServiceView> {
         self.services.values().map(Arc::as_ref).filter(|view| !view.entries().is_empty())
     }
 

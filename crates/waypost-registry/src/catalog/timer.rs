@@ -18,6 +18,15 @@ pub(crate) enum Timer {
     Removal(InstanceKey, Name),
 }
 
+impl Timer {
+    pub fn owner(&self) -> Owner {
+        match self {
+            Self::Lease(key) | Self::Removal(key, _) => Owner::Instance(key.clone()),
+            Self::Silence(owner, _) => owner.clone(),
+        }
+    }
+}
+
 impl Catalog {
     /// The timers that should be running for `owner`, and the full period of each.
     pub(crate) fn timers(&self, owner: &Owner) -> Vec<(Timer, Duration)> {

@@ -46,6 +46,10 @@ impl ServiceView {
         &self.memo
     }
 
+    pub(super) fn backdate(&mut self, index: u64) {
+        self.index = index;
+    }
+
     /// Adds, replaces or removes the entry for `key`.
     pub(super) fn set(&mut self, index: u64, key: &InstanceKey, entry: Option<Entry>) {
         self.index = index;

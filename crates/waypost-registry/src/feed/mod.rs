@@ -24,7 +24,7 @@ pub(crate) struct Feed {
 impl Feed {
     pub fn new(catalog: Catalog, events: Vec<Event>, max_watchers: usize) -> Self {
         let history = History::default();
-        history.extend(events);
+        history.replace(events);
         let subscribers = Arc::new(Subscribers::new(max_watchers));
         Self { catalog: ArcSwap::from_pointee(catalog), history, subscribers }
     }
@@ -33,11 +33,24 @@ impl Feed {
         self.catalog.load()
     }
 
+    /// Puts a catalog that was loaded anew in place, and wakes those for whom it differs.
+    pub fn replace(&self, catalog: Catalog, events: Vec<Event>) {
+        let (owners, services) = self.catalog().differences(&catalog);
+        self.history.replace(events);
+        self.publish(Commit {
+            catalog,
+            owners,
+            services,
+            renewals: Vec::new(),
+            events: Vec::new(),
+        });
+    }
+
     /// Makes `commit` what every later read sees, and only then wakes those who wait for it.
     pub fn publish(&self, commit: Commit) {
         let after = Arc::new(commit.catalog);
         let before = self.catalog.swap(after.clone());
-        if commit.owners.is_empty() {
+        if commit.owners.is_empty() && before.index() == after.index() {
             return;
         }
         self.history.extend(commit.events);

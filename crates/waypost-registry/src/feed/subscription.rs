@@ -44,6 +44,8 @@ pub(crate) struct Table {
 struct Inbox {
     notices: Mutex<Notices>,
     arrived: Notify,
+    /// Whether it is a client's, and not the server's own.
+    counted: bool,
 }
 
 /// A queue without repeats, so that a busy topic cannot starve the others.
@@ -98,14 +100,14 @@ impl Subscribers {
     }
 
     fn add(self: &Arc<Self>, table: &mut Table, topics: Vec<Topic>, counted: bool) -> Subscription {
-        let inbox = Arc::new(Inbox::default());
+        let inbox = Arc::new(Inbox { counted, ..Inbox::default() });
         inbox.notices.lock().closed = table.closed;
         table.next_id += 1;
         table.watchers += usize::from(counted);
         for topic in &topics {
             table.inboxes.entry(topic.clone()).or_default().insert(table.next_id, inbox.clone());
         }
-        Subscription { id: table.next_id, topics, inbox, counted, subscribers: self.clone() }
+        Subscription { id: table.next_id, topics, inbox, subscribers: self.clone() }
     }
 }
 
@@ -121,7 +123,20 @@ impl Table {
     /// Ends every subscription, present and future.
     pub fn close(&mut self) {
         self.closed = true;
-        for inbox in self.inboxes.values().flat_map(HashMap::values) {
+        self.end(|_| true);
+    }
+
+    /// Ends clients' subscriptions, so that they ask again.
+    pub fn dismiss_watchers(&self) {
+        self.end(|inbox| inbox.counted);
+    }
+
+    pub fn is_followed(&self, topic: &Topic) -> bool {
+        self.inboxes.contains_key(topic)
+    }
+
+    fn end(&self, is_meant: impl Fn(&Inbox) -> bool) {
+        for inbox in self.inboxes.values().flat_map(HashMap::values).filter(|it| is_meant(it)) {
             inbox.notices.lock().closed = true;
             inbox.arrived.notify_one();
         }
@@ -138,12 +153,11 @@ pub struct Subscription {
     id: u64,
     topics: Vec<Topic>,
     inbox: Arc<Inbox>,
-    counted: bool,
     subscribers: Arc<Subscribers>,
 }
 
 impl Subscription {
-    /// The next thing to have changed, or `None` once the server is stopping. Safe to cancel.
+    /// The next thing to have changed, or `None` if the client is to ask again. Safe to cancel.
     pub async fn next(&mut self) -> Option<Topic> {
         loop {
             {
@@ -168,7 +182,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut table = self.subscribers.lock();
-        table.watchers -= usize::from(self.counted);
+        table.watchers -= usize::from(self.inbox.counted);
         for topic in &self.topics {
             if let Some(inboxes) = table.inboxes.get_mut(topic) {
                 inboxes.remove(&self.id);

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,9 @@ pub struct Record {
     /// Set while its port refuses connections, which makes it critical.
     #[serde(default, skip_serializing_if = "is_default")]
     pub refused: bool,
+    /// Where its registration came from, unless that was the server's loopback.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub registrant: Option<IpAddr>,
     /// The index at which it was first registered.
     pub created: u64,
     /// The index of its last change.

@@ -3,6 +3,7 @@
 //! The serde form of these types is the stored format. A field may be added if it has a default;
 //! any other change needs a new format version and a migration.
 
+mod backup;
 mod check;
 mod instance;
 mod key;
@@ -10,6 +11,7 @@ pub mod limits;
 mod node;
 mod validate;
 
+pub use self::backup::Backup;
 pub use self::check::{Check, CheckKind, HttpRequest, Probe, Target, Tls};
 pub use self::instance::{Drain, Origin, Record, Spec, TaggedAddress, Weights};
 pub use self::key::{InstanceKey, Owner, ServiceKey};

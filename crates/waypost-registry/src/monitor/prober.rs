@@ -46,6 +46,10 @@ impl Prober {
     }
 
     async fn turn(&self, streak: &mut Streak) {
+        if !self.store.is_in_charge_of(&self.owner) {
+            *streak = Streak::default();
+            return;
+        }
         // Boxed, because the future is large and most checks are asleep at any moment.
         if let Some((result, output)) = Box::pin(self.attempt()).await
             && let Some(health) = self.health().and_then(|it| streak.judge(&self.probe, it, result))

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::dial::{connect, is_refusal};
 use crate::feed::Feed;
-use crate::model::InstanceKey;
+use crate::model::{InstanceKey, Owner};
 use crate::store::Store;
 use crate::{Caller, Command};
 
@@ -72,7 +72,9 @@ impl Suspicions {
         let mut backoff = FIRST_BACKOFF;
         loop {
             sleep(backoff).await;
-            self.clear_if_reachable(&key).await;
+            if self.store.is_in_charge_of(&Owner::Instance(key.clone())) {
+                self.clear_if_reachable(&key).await;
+            }
             backoff = MAX_BACKOFF.min(backoff * 2);
         }
     }

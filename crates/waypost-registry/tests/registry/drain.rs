@@ -8,7 +8,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn an_operators_drain_keeps_the_record_and_outlives_registering_again() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     registry.run(drain("a")).await;
     assert_eq!(registry.listed(), NOBODY);
@@ -23,7 +23,7 @@ async fn an_operators_drain_keeps_the_record_and_outlives_registering_again() {
 
 #[tokio::test]
 async fn an_instances_own_drain_ends_when_it_registers_again() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     registry.run(drain_itself("a")).await;
     registry.run(heartbeat("a")).await;
@@ -34,7 +34,7 @@ async fn an_instances_own_drain_ends_when_it_registers_again() {
 
 #[tokio::test]
 async fn a_graceful_restart_does_not_undo_an_operators_drain() {
-    let registry = in_memory();
+    let registry = any_store().await;
     for command in [instance("a").into(), drain("a"), drain_itself("a"), instance("a").into()] {
         registry.run(command).await;
     }
@@ -43,7 +43,7 @@ async fn a_graceful_restart_does_not_undo_an_operators_drain() {
 
 #[tokio::test]
 async fn draining_a_node_drains_only_what_is_on_it() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     registry.run(instance("b").through_agent("other")).await;
     registry.run(Command::Drain(Owner::Node(Name::DEFAULT), Some(Drain::default()))).await;

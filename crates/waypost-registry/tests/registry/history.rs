@@ -41,7 +41,7 @@ async fn history_tells_why_each_instance_left() {
 
 #[tokio::test]
 async fn history_keeps_only_the_latest_ten_thousand_events() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     let churn: Vec<Command> = (0..5000).flat_map(|_| [drain("a"), undrain("a")]).collect();
     registry.write(CLIENT, churn).await.unwrap();

@@ -121,7 +121,7 @@ async fn a_self_signed_certificate_passes_only_when_verification_is_off() {
 #[tokio::test]
 async fn a_tcp_check_follows_its_port_up_and_down() {
     let (socket, address) = servers::closed_port();
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(probed(tcp(address, false), Passing)).await;
     registry.until(|| registry.listed().is_empty()).await;
     let failure = registry.events().pop().unwrap();
@@ -176,7 +176,7 @@ async fn flapping_publishes_nothing_until_three_failures_in_a_row() {
         std::future::ready((status, format!("turn {turn}")))
     };
     let server = servers::http(Router::new().route("/", get(answer)));
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(probed(Probe { fall: 3, ..http(&format!("http://{server}/")) }, Passing)).await;
     let index = registry.index_of("orders");
 

@@ -23,7 +23,7 @@ async fn nothing_but_a_registration_brings_back_a_deregistered_instance() {
 
 #[tokio::test]
 async fn an_identical_registration_keeps_health_and_wakes_nobody() {
-    let registry = in_memory();
+    let registry = any_store().await;
     // Consul's checks start critical, so taking this at its word would make the instance vanish.
     let a = instance("a").through_agent("default").check(CheckKind::Ttl(seconds(3600)), Critical);
     registry.run(a.clone()).await;
@@ -40,7 +40,7 @@ async fn an_identical_registration_keeps_health_and_wakes_nobody() {
 
 #[tokio::test]
 async fn a_hundred_instances_from_one_caller_all_stay_listed() {
-    let registry = in_memory();
+    let registry = any_store().await;
     let ids: Vec<_> = (0..100).map(|number| format!("{number:02}")).collect();
     join_all(ids.iter().map(|id| registry.run(instance(id)))).await;
     assert_eq!(registry.listed(), ids);
@@ -48,7 +48,7 @@ async fn a_hundred_instances_from_one_caller_all_stay_listed() {
 
 #[tokio::test]
 async fn an_id_is_unique_per_node_in_any_letter_case() {
-    let registry = in_memory();
+    let registry = any_store().await;
     for (id, node) in [("a", "east"), ("A", "EAST"), ("a", "west")] {
         registry.run(instance(id).through_agent(node)).await;
     }
@@ -57,7 +57,7 @@ async fn an_id_is_unique_per_node_in_any_letter_case() {
 
 #[tokio::test]
 async fn another_service_cannot_take_an_id() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     let refusal = Error::IdTaken { id: name("a"), service: name("orders") };
     assert_eq!(registry.attempt(instance("a").of("billing")).await, Err(refusal));
@@ -66,7 +66,7 @@ async fn another_service_cannot_take_an_id() {
 
 #[tokio::test]
 async fn a_write_that_fails_halfway_changes_nothing() {
-    let registry = in_memory();
+    let registry = any_store().await;
     let outcome = registry.write(CLIENT, [instance("a").into(), deregister("unknown")]).await;
     assert_eq!(outcome, Err(Error::UnknownInstance(name("unknown"))));
     assert_eq!((registry.stats().instances, registry.causes()), (0, vec![]));
@@ -74,7 +74,7 @@ async fn a_write_that_fails_halfway_changes_nothing() {
 
 #[tokio::test]
 async fn instances_share_the_fate_of_their_node() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a").through_agent("east")).await;
     registry.run(instance("b").through_agent("west")).await;
     let east = Owner::Node(name("east"));

@@ -11,7 +11,10 @@ use waypost_core::{Health, Name, Selector};
 use waypost_registry::model::{
     Check, CheckKind, Drain, InstanceKey, Origin, Owner, ServiceKey, Spec,
 };
-use waypost_registry::{Caller, Command, Error, Options, Register, Registry, Subscription, Topic};
+use waypost_registry::{
+    Caller, Command, Error, EtcdOptions, Options, Register, Registry, Subscription, Topic,
+};
+use waypost_testkit::peers::Etcd;
 
 pub const CLIENT: Caller = Caller::Peer(IpAddr::V4(Ipv4Addr::LOCALHOST));
 pub const NOBODY: [&str; 0] = [];
@@ -44,6 +47,15 @@ pub fn in_memory() -> Registry {
     Registry::open(&Options::default()).unwrap()
 }
 
+/// For a test that holds on either store. One on a paused clock cannot use etcd.
+pub async fn any_store() -> Registry {
+    let Some(url) = Etcd::if_it_is_the_store().await else { return in_memory() };
+    let (urls, prefix, node) = (vec![url.parse().unwrap()], "/waypost/".to_owned(), name("local"));
+    let options =
+        EtcdOptions { urls, prefix, credentials: None, authority: None, identity: None, node };
+    Registry::join(options, Options::default().max_watchers).await.unwrap()
+}
+
 pub fn stored_in(folder: &Path) -> Options {
     Options { data_dir: Some(folder.to_owned()), ..Options::default() }
 }
@@ -65,7 +77,13 @@ pub struct Instance(pub Register);
 
 pub fn instance(id: &str) -> Instance {
     let spec = Spec::new(name("orders"), Origin::Native);
-    let register = Register { key: key(id), spec, checks: Vec::new(), keep_other_checks: false };
+    let register = Register {
+        key: key(id),
+        spec,
+        checks: Vec::new(),
+        keep_other_checks: false,
+        is_leaving: false,
+    };
     Instance(register).at((Ipv4Addr::LOCALHOST, 3000).into())
 }
 

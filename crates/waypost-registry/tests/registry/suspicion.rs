@@ -50,7 +50,7 @@ async fn an_instance_that_moves_leaves_its_refusal_behind() {
 
 #[tokio::test]
 async fn hints_about_a_live_port_change_nothing() {
-    let (registry, (listener, address)) = (in_memory(), open_port());
+    let (registry, (listener, address)) = (any_store().await, open_port());
     registry.run(instance("a").at(address)).await;
     // Attempts take turns, so each connection shows that the one before it has been judged.
     for _ in 0..6 {

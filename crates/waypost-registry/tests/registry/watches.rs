@@ -40,7 +40,7 @@ async fn heartbeats_and_new_output_wake_nobody() {
 
 #[tokio::test]
 async fn a_services_index_starts_at_one_and_rises_as_it_empties() {
-    let registry = in_memory();
+    let registry = any_store().await;
     let mut indexes = vec![registry.index_of("orders")];
     for command in [instance("a").into(), deregister("a"), instance("a").into()] {
         registry.run(command).await;
@@ -51,7 +51,7 @@ async fn a_services_index_starts_at_one_and_rises_as_it_empties() {
 
 #[tokio::test]
 async fn an_index_does_not_fall_when_its_empty_service_is_forgotten() {
-    let registry = in_memory();
+    let registry = any_store().await;
     registry.run(instance("a")).await;
     registry.run(deregister("a")).await;
     let index = registry.index_of("orders");
@@ -65,7 +65,7 @@ async fn an_index_does_not_fall_when_its_empty_service_is_forgotten() {
 
 #[tokio::test]
 async fn one_slow_watcher_follows_every_service_with_one_notice_each() {
-    let registry = in_memory();
+    let registry = any_store().await;
     let mut watcher = registry.subscribe(vec![Topic::Namespace(Name::DEFAULT)]).unwrap();
     let services: Vec<_> = (0..300).map(|number| format!("service-{number}")).collect();
     for service in &services {
@@ -107,7 +107,7 @@ async fn an_acknowledged_write_shows_in_the_next_read_and_has_woken_its_watchers
 
 #[tokio::test]
 async fn a_view_is_encoded_once_for_each_change() {
-    let registry = in_memory();
+    let registry = any_store().await;
     let encode =
         |text: &'static str| *registry.catalog().view(&service("orders")).memo().get(|| text);
     registry.run(instance("a")).await;

@@ -31,6 +31,17 @@ impl Etcd {
         })
     }
 
+    /// With `WAYPOST_TEST_STORE=etcd`, the tests that hold for any store run on etcd. This then gives
+    /// the URL of one that lasts as long as the test.
+    pub async fn if_it_is_the_store() -> Option<String> {
+        std::env::var_os("WAYPOST_TEST_STORE").filter(|store| store == "etcd")?;
+        let mut etcd = Self::new("http", "--heartbeat-interval 10 --election-timeout 100");
+        etcd.start().await;
+        let url = format!("http://127.0.0.1:{}", etcd.peer.port);
+        tokio::spawn(async move { (std::future::pending::<()>().await, etcd) });
+        Some(url)
+    }
+
     /// Starts it, and waits until it is healthy.
     pub async fn start(&mut self) {
         self.peer.start().await;

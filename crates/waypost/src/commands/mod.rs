@@ -1,11 +1,16 @@
 //! The commands that talk to a server.
 
+mod backup;
+mod bootstrap;
 mod definitions;
 mod details;
 mod elsewhere;
+mod insight;
 mod instance;
 mod query;
 mod register;
+mod token;
+mod wait;
 mod watch;
 
 use clap::{Args, Subcommand};
@@ -13,14 +18,15 @@ use waypost_client::Selector;
 use waypost_client::backends::waypost::Waypost;
 
 pub use self::details::Details;
+use crate::registries;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Register an instance or renew its lease, or register what some files define
     Register(Box<register::Register>),
-    /// Remove an instance at once
+    /// Remove instances at once
     Deregister(instance::Deregister),
-    /// Take an instance out of answers and keep its record, or put it back
+    /// Take instances out of answers and keep their records, or put them back
     Drain(instance::Drain),
     /// List the services, or every instance of one
     Ls(query::Ls),
@@ -30,6 +36,21 @@ pub enum Command {
     Watch(watch::Watch),
     /// Show what changed, when and why
     Events(query::Events),
+    /// Wait until enough instances of a service are fit for traffic
+    Wait(wait::Wait),
+    /// Say why a service's instances get no traffic, and how long a dead one could
+    Explain(insight::Explain),
+    /// Find what breaks discovery in the data, and exit with 1 if there is anything
+    Doctor(insight::Doctor),
+    /// Write every node and instance to a backup
+    Export(backup::Export),
+    /// Add or replace what a backup holds
+    Import(backup::Import),
+    /// Make tokens
+    #[command(subcommand)]
+    Token(token::Tokens),
+    /// Print the file that GRPC_XDS_BOOTSTRAP must name for a gRPC client to dial xds:///SERVICE
+    XdsBootstrap(bootstrap::XdsBootstrap),
 }
 
 impl Command {
@@ -42,6 +63,13 @@ impl Command {
             Self::Resolve(command) => command.run().await,
             Self::Watch(command) => command.run().await,
             Self::Events(command) => command.run().await,
+            Self::Wait(command) => command.run().await,
+            Self::Explain(command) => command.run().await,
+            Self::Doctor(command) => command.run().await,
+            Self::Export(command) => command.run().await,
+            Self::Import(command) => command.run().await,
+            Self::Token(command) => command.run(),
+            Self::XdsBootstrap(command) => command.run(),
         }
     }
 }
@@ -60,6 +88,12 @@ struct Common {
     /// The namespace, if not `default`
     #[arg(long, short, env = "WAYPOST_NAMESPACE")]
     namespace: Option<String>,
+    /// The token. WAYPOST_TOKEN keeps it out of the list of processes
+    #[arg(long)]
+    token: Option<String>,
+    /// The authority of the server's certificate, in PEM [default: WAYPOST_CA, or the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<String>,
     /// Print JSON, one value to a line
     #[arg(long)]
     json: bool,
@@ -67,7 +101,11 @@ struct Common {
 
 impl Common {
     fn server(&self) -> Result<Waypost, waypost_client::Error> {
-        let server = Waypost::new(&self.url)?;
+        let options = [("token", &self.token), ("ca", &self.ca)].into_iter();
+        let url = options.fold(self.url.clone(), |url, (name, value)| {
+            value.iter().fold(url, |url, value| registries::with_option(&url, name, value))
+        });
+        let server = Waypost::new(&url)?;
         Ok(self.namespace.iter().fold(server, Waypost::namespace))
     }
 }

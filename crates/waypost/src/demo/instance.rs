@@ -11,11 +11,15 @@ use tokio_util::sync::CancellationToken;
 use waypost_api::Guard;
 use waypost_api::listener::{Handler, Response, Server, bind};
 
-use crate::output;
+use waypost_registry::Caller;
+
+use crate::{output, own_host};
 
 pub async fn run() -> anyhow::Result<()> {
     let port: u16 = std::env::var("PORT").context("PORT is not set")?.parse()?;
-    let listener = bind((Ipv4Addr::LOCALHOST, port).into())?;
+    let ip =
+        std::env::var("LISTEN").map_or(Ok(IpAddr::from(Ipv4Addr::LOCALHOST)), |it| it.parse())?;
+    let listener = bind((ip, port).into())?;
     let server = Server::new(Guard::default(), Metrics::default(), |_| Orders);
     server.run(listener, 512, CancellationToken::new()).await;
     Ok(())
@@ -24,13 +28,13 @@ pub async fn run() -> anyhow::Result<()> {
 struct Orders;
 
 impl Handler for Orders {
-    /// Prints the body of a POST, works for `/MILLISECONDS`, and answers with its process ID.
-    async fn handle(&self, _: IpAddr, request: Request<Bytes>) -> Response {
+    /// Prints the body of a POST, works for `/MILLISECONDS`, and answers with who it is.
+    async fn handle(&self, _: Caller, request: Request<Bytes>) -> Response {
         if request.method() == Method::POST {
             _ = output::line(&String::from_utf8_lossy(request.body()));
         }
         let work = request.uri().path().trim_start_matches('/').parse().unwrap_or(0_u16);
         tokio::time::sleep(Duration::from_millis(work.into())).await;
-        Response::new(std::process::id().to_string().into())
+        Response::new(format!("process {} on {}\n", std::process::id(), own_host::name()).into())
     }
 }

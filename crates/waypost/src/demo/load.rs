@@ -30,7 +30,8 @@ pub async fn during(
     let call = async || {
         let request = client.request(method.clone(), format!("{url}/2")).header("host", "orders");
         let response = request.body(sent.replace(sent.get() + 1).to_string()).send().await;
-        response.ok()?.error_for_status().ok()?.text().await.ok()?.parse().ok()
+        let answer = response.ok()?.error_for_status().ok()?.text().await.ok()?;
+        answer.split_whitespace().find_map(|word| word.parse().ok())
     };
     let keep_calling = async || {
         while !is_over.get() {

@@ -1,19 +1,18 @@
 //! `waypost router`: the router by itself, in front of any back end.
 
-use std::net::IpAddr;
-
 use bytes::Bytes;
 use clap::Args;
 use http::{Request, StatusCode};
 use ipnet::IpNet;
 use prometheus_client::registry::Registry as Metrics;
 use tokio_util::sync::CancellationToken;
-use tracing::level_filters::LevelFilter;
 use waypost_api::Guard;
 use waypost_api::listener::{Handler, Response, Server};
 use waypost_client::Discovery;
 use waypost_core::Name;
 use waypost_dns::Domain;
+use waypost_registry::Caller;
+use waypost_router::Usage;
 
 use super::{Flags, Surroundings};
 use crate::daemon::{self, Daemon, Listen, label, listen, network};
@@ -42,9 +41,8 @@ pub struct Alone {
     /// Addresses or networks whose forwarding headers are passed on
     #[arg(long, env = "WAYPOST_TRUSTED_PROXIES", value_name = "NETWORKS", value_delimiter = ',', value_parser = network)]
     trusted_proxies: Vec<IpNet>,
-    /// error, warn, info or debug
-    #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    log_level: LevelFilter,
+    #[command(flatten)]
+    logging: daemon::Logging,
     #[command(flatten)]
     flags: Flags,
 }
@@ -55,7 +53,7 @@ impl Alone {
     pub async fn run(self) -> anyhow::Result<()> {
         self.flags.check()?;
         let (mut daemon, mut metrics) =
-            (Daemon::start(self.log_level)?, Metrics::with_prefix("waypost"));
+            (Daemon::start(&self.logging)?, Metrics::with_prefix("waypost"));
         let (url, usual) = (self.from.clone(), Discovery::from_url(&self.from)?);
         let registries = move |namespace: &Name| match *namespace == Name::DEFAULT {
             true => Ok(usual.clone()),
@@ -68,10 +66,10 @@ impl Alone {
             trusted_proxies: self.trusted_proxies,
             // Each caller may need a connection to an instance too.
             max_connections: daemon.max_connections / 2,
+            usage: Usage::default(),
         };
         let mut routing = self.flags.start(around, &mut metrics).await?;
-        let mut banner: Vec<_> =
-            routing.address.iter().map(|it| format!("router http://{it}")).collect();
+        let mut banner: Vec<_> = routing.url().iter().map(|url| format!("router {url}")).collect();
         if let Some(listener) = daemon::bind("status", self.status)? {
             banner.push(format!("status http://{}", listener.local_addr()?));
             let guard = Guard { hosts: vec![self.domain.to_string()], ..Guard::default() };
@@ -90,7 +88,7 @@ impl Alone {
 struct Status(Metrics);
 
 impl Handler for Status {
-    async fn handle(&self, _: IpAddr, request: Request<Bytes>) -> Response {
+    async fn handle(&self, _: Caller, request: Request<Bytes>) -> Response {
         match request.uri().path() {
             "/metrics" => waypost_api::scrape(&self.0),
             "/healthz" | "/readyz" => Response::new("ok\n".into()),

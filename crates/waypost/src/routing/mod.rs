@@ -12,12 +12,13 @@ use ipnet::IpNet;
 use prometheus_client::registry::Registry as Metrics;
 use waypost_core::Name;
 use waypost_dns::Domain;
-use waypost_router::{Registries, Router, Routes};
+use waypost_router::{Registries, Router, Routes, Usage};
 
 pub use self::alone::Alone;
 use crate::daemon::{self, Listen, listen};
 use crate::exit::Failure;
 use crate::output::printable;
+use crate::tls;
 
 #[derive(Args)]
 #[command(next_help_heading = "Router")]
@@ -33,7 +34,16 @@ pub struct Flags {
     routes: Option<PathBuf>,
     /// How long an instance may take to start its answer
     #[arg(long, env = "WAYPOST_ROUTER_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = timeout)]
-    router_timeout: Duration,
+    pub router_timeout: Duration,
+    /// Speak TLS on --router, with this certificate chain in PEM. It is read again at SIGHUP
+    #[arg(long, env = "WAYPOST_ROUTER_TLS_CERT", value_name = "FILE")]
+    router_tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "WAYPOST_ROUTER_TLS_KEY", value_name = "FILE")]
+    router_tls_key: Option<PathBuf>,
+    /// Take only callers with a certificate from this authority
+    #[arg(long, env = "WAYPOST_ROUTER_TLS_CLIENT_CA", value_name = "FILE")]
+    router_tls_client_ca: Option<PathBuf>,
     /// Print a line of JSON for each routed request
     #[arg(long, env = "WAYPOST_ACCESS_LOG", value_parser = BoolishValueParser::new())]
     access_log: bool,
@@ -59,11 +69,14 @@ pub struct Surroundings {
     pub datacenter: Name,
     pub trusted_proxies: Vec<IpNet>,
     pub max_connections: usize,
+    pub usage: Usage,
 }
 
 pub struct Routing {
     router: Router,
     file: Option<PathBuf>,
+    certificates: tls::Certificates,
+    has_tls: bool,
     /// Where it serves HTTP.
     pub address: Option<SocketAddr>,
 }
@@ -84,7 +97,19 @@ impl Flags {
         around: Surroundings,
         metrics: &mut Metrics,
     ) -> anyhow::Result<Routing> {
+        let (cert, key) = (self.router_tls_cert.clone(), self.router_tls_key.clone());
+        let files = tls::Files {
+            flag: "router-tls",
+            cert,
+            key,
+            client_ca: self.router_tls_client_ca.clone(),
+        };
+        let mut certificates = tls::Certificates::default();
+        let tls = certificates.open(files, &[tls::HTTP_2, tls::HTTP_1])?;
+        let has_tls = tls.is_some();
         let settings = waypost_router::Settings {
+            usage: around.usage,
+            tls,
             registries: around.registries,
             domain: around.domain.to_string(),
             datacenter: around.datacenter,
@@ -96,8 +121,13 @@ impl Flags {
         };
         let listener = daemon::bind("router", self.router)?;
         let address = listener.as_ref().map(|it| it.local_addr()).transpose()?;
-        let mut routing =
-            Routing { router: Router::new(settings, metrics)?, file: self.routes.clone(), address };
+        let mut routing = Routing {
+            router: Router::new(settings, metrics)?,
+            file: self.routes.clone(),
+            certificates,
+            has_tls,
+            address,
+        };
         routing.load().await.map_err(|error| Failure::BadInput(error.to_string()))?;
         listener.into_iter().for_each(|listener| routing.router.serve(listener));
         Ok(routing)
@@ -105,7 +135,12 @@ impl Flags {
 }
 
 impl Routing {
+    pub fn url(&self) -> Option<String> {
+        self.address.map(|address| daemon::url(address, self.has_tls))
+    }
+
     pub async fn reload(&mut self) {
+        self.certificates.reload();
         match self.load().await {
             Ok(()) if self.file.is_some() => tracing::info!("reloaded the routes"),
             Ok(()) => {}

@@ -12,7 +12,7 @@ use std::time::Duration;
 use clap::Args;
 use futures_util::StreamExt;
 use nix::sys::signal::Signal;
-use tracing::level_filters::LevelFilter;
+
 use waypost_client::{Discovery, ErrorKind, Registrar, Registration, Status};
 
 pub use self::child::keep;
@@ -48,9 +48,8 @@ pub struct Run {
     namespace: Option<String>,
     #[command(flatten)]
     details: Details,
-    /// error, warn, info or debug
-    #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    log_level: LevelFilter,
+    #[command(flatten)]
+    logging: daemon::Logging,
     #[command(flatten)]
     departure: Departure,
     /// The program and its arguments
@@ -76,7 +75,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        daemon::log_to_stderr(self.log_level);
+        self.logging.start();
         let discovery = registries::open(&self.to, self.namespace.as_deref())?;
         let registration = self.details.describe(self.service, self.port);
         let readiness = Readiness::new(&discovery, &registration, self.health)?;

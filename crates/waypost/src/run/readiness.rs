@@ -126,7 +126,7 @@ impl Readiness {
         match self.discovery.own_address().await {
             // With the registry on another host, so may the callers be.
             Ok(ip) if !ip.is_loopback() => vec![ip.into()],
-            Err(_) if self.discovery.has_servers() => Vec::new(),
+            Err(_) if self.discovery.first_server().is_some() => Vec::new(),
             _ => {
                 own_host::first_interface().map(Address::from).into_iter().chain(loopback).collect()
             }

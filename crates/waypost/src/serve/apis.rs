@@ -1,23 +1,32 @@
-use std::net::IpAddr;
-
 use bytes::Bytes;
-use http::Request;
+use http::{HeaderValue, Request};
 use waypost_api::Api;
 use waypost_api::listener::{Body, Handler, Response};
 use waypost_consul::Consul;
+use waypost_core::api::STALE_HEADER;
+use waypost_registry::{Caller, Registry};
 
 /// The two APIs, which share one listener.
 pub struct Apis {
     pub native: Api,
     pub consul: Consul,
+    pub registry: Registry,
 }
 
 impl Handler for Apis {
-    async fn handle(&self, caller: IpAddr, request: Request<Bytes>) -> Response {
-        if Consul::serves(request.uri().path()) {
-            self.consul.handle(caller, &request).await.map(Body::from)
+    async fn handle(&self, caller: Caller, request: Request<Bytes>) -> Response {
+        let mut response = if Consul::serves(request.uri().path()) {
+            self.consul.handle(&caller, &request).await.map(Body::from)
         } else {
             self.native.handle(caller, request).await
+        };
+        if self.registry.is_stale() {
+            let headers = response.headers_mut();
+            headers.insert(STALE_HEADER, self.registry.catalog().index().into());
+            if let Some(has_leader) = headers.get_mut("x-consul-knownleader") {
+                *has_leader = HeaderValue::from_static("false");
+            }
         }
+        response
     }
 }

@@ -23,6 +23,11 @@ impl Folder {
                 tracing::error!("this server's node and its definitions are as they were: {error}");
                 Ok(())
             }
+            // etcd may be in the middle of an election.
+            Err(error) if matches!(error.downcast_ref(), Some(Error::Unavailable(_))) => {
+                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                Box::pin(self.load_first()).await
+            }
             outcome => outcome.map(drop),
         }
     }

@@ -7,20 +7,41 @@ use std::path::Path;
 use clap::{Arg, Command};
 use toml::{Spanned, Value};
 
+use super::tables;
+
+pub struct File<'a> {
+    path: &'a Path,
+    text: String,
+}
+
+impl<'a> File<'a> {
+    pub fn read(path: &'a Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path)
+            .map_err(|it| format!("cannot read {}: {it}", path.display()))?;
+        Ok(Self { path, text })
+    }
+
+    /// An error does not quote the line, which may hold a secret.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
+        toml::from_str(&self.text)
+            .map_err(|it| self.at(it.span().unwrap_or_default().start, it.message()))
+    }
+
+    pub fn at(&self, offset: usize, problem: &str) -> String {
+        let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        format!("{}:{line}: {problem}", self.path.display())
+    }
+}
+
 /// Makes the values in the file at `path` the defaults of `command`.
 pub fn apply(path: &Path, mut command: Command) -> Result<Command, String> {
-    let shown = path.display();
-    let text =
-        std::fs::read_to_string(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
-    let at = |offset: usize, problem: &str| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        format!("{shown}:{line}: {problem}")
-    };
-    let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(&text)
-        .map_err(|error| at(error.span().unwrap_or_default().start, error.message()))?;
-    let mut seen = Vec::new();
-    for (key, value) in entries {
-        let fault = |problem: &str| at(key.span().start, &format!("{}: {problem}", key.get_ref()));
+    let file = File::read(path)?;
+    let (entries, mut seen): (BTreeMap<Spanned<String>, Value>, _) = (file.parse()?, Vec::new());
+    for (key, value) in
+        entries.into_iter().filter(|it| !tables::KEYS.contains(&it.0.get_ref().as_str()))
+    {
+        let fault =
+            |problem: &str| file.at(key.span().start, &format!("{}: {problem}", key.get_ref()));
         let id = key.get_ref().replace('-', "_");
         let arg = command.get_arguments().find(|arg| *arg.get_id() == *id && id != "config");
         let arg = arg

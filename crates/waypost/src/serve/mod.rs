@@ -3,30 +3,53 @@
 mod apis;
 mod definitions;
 mod file;
-mod in_process;
+mod mirrors;
 mod settings;
+mod storage;
+mod tables;
+mod xds;
 
 use prometheus_client::registry::Registry as Metrics;
 use tokio_util::sync::CancellationToken;
 use waypost_api::listener::Server;
-use waypost_api::{Api, Guard};
+use waypost_api::{Api, Guard, Setup};
 use waypost_consul::{Consul, Site};
-use waypost_registry::{Options, Registry};
+use waypost_registry::Registry;
+use waypost_router::Usage;
 
 use self::apis::Apis;
 use self::definitions::Folder;
+use self::mirrors::Mirrors;
 pub use self::settings::Settings;
+pub use self::tables::Tables;
 use crate::daemon::{self, Daemon};
+use crate::output::printable;
 use crate::routing::Surroundings;
+use crate::{in_process, tls};
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    settings.check()?;
-    let mut daemon = Daemon::start(settings.log_level)?;
-    let (http, host) = (daemon::bind("http", settings.http)?, settings.own_host());
-    let data_dir = settings.store()?;
-    let options = Options { data_dir: data_dir.clone(), max_watchers: settings.max_watchers };
-    let registry = Registry::open(&options)?;
-    let (mut metrics, mut banner) = (Metrics::with_prefix("waypost"), Vec::new());
+    let tables = settings.tables()?;
+    settings.check(&tables.tokens)?;
+    let (mut daemon, mut certificates) =
+        (Daemon::start(&settings.logging)?, tls::Certificates::default());
+    let http_tls = certificates.open(settings.tls_files(), &[tls::HTTP_1])?;
+    let xds_tls = certificates.open(settings.tls_files(), &[tls::HTTP_2])?;
+    // Nothing listens before the catalog is loaded, so that callers go to another server meanwhile.
+    let opening = settings.storage.open(settings.own_node(), settings.max_watchers);
+    let Some((registry, store)) = daemon.unless_stopped(opening).await.transpose()? else {
+        return Ok(());
+    };
+    registry.set_tokens(tables.tokens);
+    let (http, xds) = (daemon::bind("http", settings.http)?, daemon::bind("xds", settings.xds)?);
+    let folder = Folder {
+        path: settings.services.clone(),
+        host: settings.own_host(),
+        registry: registry.clone(),
+    };
+    folder.load_first().await?;
+    let mirrors = Mirrors::start(&tables.mirrors, &registry).await?;
+    let (mut metrics, mut banner, usage) =
+        (Metrics::with_prefix("waypost"), Vec::new(), Usage::default());
 
     let around = Surroundings {
         registries: in_process::registries(registry.clone()),
@@ -35,6 +58,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         trusted_proxies: settings.trusted_proxies.clone(),
         // Each caller may need a connection to an instance too, and heartbeats must still get in.
         max_connections: daemon.max_connections / 3,
+        usage: usage.clone(),
     };
     let mut routing = settings.routing.start(around, &mut metrics).await?;
 
@@ -49,35 +73,36 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
             settings.domain
         ));
     }
-    banner.extend(routing.address.map(|it| format!("router http://{it} (Host: SERVICE)")));
-
-    let folder =
-        Folder { path: settings.services.clone(), host: host.clone(), registry: registry.clone() };
-    folder.load_first().await?;
+    banner.extend(routing.url().map(|url| format!("router {url} (Host: SERVICE)")));
+    if let Some(listener) = xds {
+        banner.push(format!("xds    {} (xds:///SERVICE)", listener.local_addr()?));
+        tokio::spawn(xds::serve(registry.clone(), listener, xds_tls));
+    }
     let (stop, mut serving) = (CancellationToken::new(), None);
     if let Some(listener) = http {
         let address = listener.local_addr()?;
-        banner.insert(0, format!("http   http://{address}"));
-        let hosts =
-            settings.allowed_hosts.iter().chain([&settings.domain]).map(ToString::to_string);
-        let guard =
-            Guard { hosts: hosts.collect(), trusted_proxies: settings.trusted_proxies.clone() };
-        let site = Site { datacenter: settings.datacenter.clone(), host, port: address.port() };
-        let consul = Consul::new(registry.clone(), site, &mut metrics);
-        let apis = |metrics| Apis { native: Api::new(registry.clone(), metrics), consul };
-        let server = Server::new(guard, metrics, apis);
+        banner.insert(0, format!("http   {}", daemon::url(address, http_tls.is_some())));
+        let server =
+            http_server(&settings, &registry, address.port(), usage, metrics).with_tls(http_tls);
         serving = Some(tokio::spawn(server.run(listener, daemon.max_connections, stop.clone())));
     }
-    let store = data_dir.map_or("in memory".to_owned(), |folder| folder.display().to_string());
     banner.push(format!("store  {store} ({} instances)", registry.stats().instances));
     daemon::announce(&banner);
 
     while daemon.wants_reload().await {
+        match settings.tables() {
+            Ok(tables) => registry.set_tokens(tables.tokens),
+            Err(error) => {
+                tracing::error!("the tokens stay as they were: {}", printable(&error.to_string()))
+            }
+        }
+        certificates.reload();
         folder.reload().await;
         routing.reload().await;
     }
     routing.stop().await;
     stop.cancel();
+    mirrors.stop().await;
     registry.end_subscriptions();
     if let Some(serving) = serving {
         serving.await?;
@@ -85,4 +110,33 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     drop(dns);
     registry.close().await;
     Ok(())
+}
+
+fn http_server(
+    settings: &Settings,
+    registry: &Registry,
+    port: u16,
+    usage: Usage,
+    mut metrics: Metrics,
+) -> Server<Apis> {
+    let hosts = settings.allowed_hosts.iter().chain([&settings.domain]).map(ToString::to_string);
+    let guard = Guard {
+        hosts: hosts.collect(),
+        trusted_proxies: settings.trusted_proxies.clone(),
+        policy: registry.policy().clone(),
+    };
+    let setup = Setup {
+        dns_ttl: settings.dns.0.map(|_| std::time::Duration::from_secs(settings.dns_ttl.into())),
+        router_timeout: settings.routing.router_timeout,
+        is_being_called: Box::new(move |instance| usage.has(instance)),
+        own_address: settings.own_address(),
+    };
+    let site = Site { datacenter: settings.datacenter.clone(), host: settings.own_host(), port };
+    let consul = Consul::new(registry.clone(), site, &mut metrics);
+    let apis = |metrics| Apis {
+        native: Api::new(registry.clone(), setup, metrics),
+        consul,
+        registry: registry.clone(),
+    };
+    Server::new(guard, metrics, apis)
 }

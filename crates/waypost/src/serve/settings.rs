@@ -7,23 +7,26 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 use ipnet::IpNet;
-use tracing::level_filters::LevelFilter;
 use waypost_consul::Host;
 use waypost_core::Name;
 use waypost_dns::Domain;
+use waypost_registry::Token;
 use waypost_registry::model::limits::NAME_BYTES;
 
 use super::file;
-use crate::daemon::{Listen, label, listen, network, trimmed};
+use super::storage::Storage;
+use super::tables::Tables;
+use crate::daemon::{Listen, Logging, label, listen, network, trimmed};
 use crate::exit::Failure;
-use crate::{own_host, routing};
+use crate::sync::Plan;
+use crate::{own_host, routing, tls};
 
 const MAX_DNS_TTL: u64 = 3600;
 
 #[derive(Args)]
 #[command(after_help = "A flag outranks its variable, which outranks the configuration file.")]
 pub struct Settings {
-    /// A TOML file whose keys are the names of these flags
+    /// A TOML file whose keys are the names of these flags, and which holds tokens and mirrors
     #[arg(long, env = "WAYPOST_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to serve the HTTP API, or off
@@ -32,20 +35,28 @@ pub struct Settings {
     /// Where to serve DNS, by UDP and TCP, or off
     #[arg(long, env = "WAYPOST_DNS", value_name = "ADDRESS", default_value = "127.0.0.1:8600", value_parser = listen)]
     pub dns: Listen,
-    /// Where to store the catalog [default: `waypost` in your data folder]
-    #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "FOLDER")]
-    data_dir: Option<PathBuf>,
-    /// Store nothing
-    #[arg(long, env = "WAYPOST_IN_MEMORY", value_parser = BoolishValueParser::new())]
-    in_memory: bool,
+    /// Where to serve xDS to gRPC clients, or off [alone: 127.0.0.1:8502]
+    #[arg(long, env = "WAYPOST_XDS", value_name = "ADDRESS", default_value = "off", num_args = 0..=1, default_missing_value = "127.0.0.1:8502", value_parser = listen)]
+    pub xds: Listen,
+    /// Register the containers of this host's Docker engine
+    #[arg(long, env = "WAYPOST_DOCKER", value_parser = BoolishValueParser::new())]
+    docker: bool,
     /// The IP address at which others reach this server [default: the listener's]
     #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "IP", value_parser = reachable)]
     advertise: Option<IpAddr>,
-    /// error, warn, info or debug
-    #[arg(long, env = "WAYPOST_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    pub log_level: LevelFilter,
+    #[command(flatten)]
+    pub logging: Logging,
 
-    /// Let --http listen beyond loopback. Whoever reaches it can change everything
+    /// Speak TLS on --http and --xds, with this certificate chain in PEM. It is read again at SIGHUP
+    #[arg(long, env = "WAYPOST_TLS_CERT", value_name = "FILE", help_heading = "HTTP")]
+    tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "WAYPOST_TLS_KEY", value_name = "FILE", help_heading = "HTTP")]
+    tls_key: Option<PathBuf>,
+    /// Take only clients with a certificate from this authority
+    #[arg(long, env = "WAYPOST_TLS_CLIENT_CA", value_name = "FILE", help_heading = "HTTP")]
+    tls_client_ca: Option<PathBuf>,
+    /// Let --http and --xds listen beyond loopback without tokens. Whoever reaches them may do everything
     #[arg(long, env = "WAYPOST_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new(), help_heading = "HTTP")]
     allow_anonymous: bool,
     /// Names by which the API may be called, beside addresses, single labels and its own zones
@@ -69,7 +80,7 @@ pub struct Settings {
     pub domain: Domain,
     /// How long an answer may be cached, up to 3600s
     #[arg(long, env = "WAYPOST_DNS_TTL", value_name = "TTL", default_value = "0s", value_parser = dns_ttl, help_heading = "DNS")]
-    dns_ttl: u32,
+    pub dns_ttl: u32,
     /// How long the absence of an answer may be cached, up to 3600s
     #[arg(long, env = "WAYPOST_DNS_NEGATIVE_TTL", value_name = "TTL", default_value = "0s", value_parser = dns_ttl, help_heading = "DNS")]
     dns_negative_ttl: u32,
@@ -86,9 +97,12 @@ pub struct Settings {
     /// The datacenter in Consul's API and DNS names
     #[arg(long, env = "WAYPOST_DATACENTER", value_name = "NAME", default_value = "dc1", value_parser = label, help_heading = "Consul")]
     pub datacenter: Name,
-    /// The node of this server's own host
-    #[arg(long, env = "WAYPOST_NODE_NAME", value_name = "NAME", default_value = "local", value_parser = node_name, help_heading = "Consul")]
-    node_name: Name,
+    /// The node of this server's own host [default: local, or in a cluster its address]
+    #[arg(long, env = "WAYPOST_NODE_NAME", value_name = "NAME", value_parser = node_name, help_heading = "Consul")]
+    node_name: Option<Name>,
+
+    #[command(flatten)]
+    pub storage: Storage,
 
     #[command(flatten)]
     pub routing: routing::Flags,
@@ -103,26 +117,51 @@ impl Settings {
         let matches = cli.get_matches();
         let matches = matches.subcommand_matches("serve").unwrap_or(&matches);
         let mut settings = Self::from_arg_matches(matches)?;
-        if settings.in_memory && settings.data_dir.is_some() {
-            let [memory, folder] = ["in_memory", "data_dir"].map(|id| matches.value_source(id));
-            if memory == folder {
-                let message = "--in-memory and --data-dir contradict each other; give one of them";
-                return Err(Failure::BadInput(message.to_owned()).into());
-            }
-            settings.in_memory = memory > folder;
-        }
+        settings.storage.settle(matches)?;
         Ok(settings)
     }
 
+    /// The tokens and mirrors as the file has them now, and the mirror that `--docker` stands for.
+    pub fn tables(&self) -> Result<Tables, Failure> {
+        let tables = self.config.as_deref().map(Tables::read).transpose();
+        let mut tables = tables.map_err(Failure::BadInput)?.unwrap_or_default();
+        if self.docker {
+            // Not after the host's name, which changes with the container that the server runs in.
+            let name = match self.storage.is_cluster() {
+                true => own_host::label(&format!("docker-{}", self.own_node())),
+                false => own_host::label("docker"),
+            };
+            tables.mirrors.push(Plan {
+                from: "docker://".to_owned(),
+                name: Some(name),
+                ..Plan::default()
+            });
+        }
+        Ok(tables)
+    }
+
+    pub fn tls_files(&self) -> tls::Files {
+        let (cert, key) = (self.tls_cert.clone(), self.tls_key.clone());
+        tls::Files { flag: "tls", cert, key, client_ca: self.tls_client_ca.clone() }
+    }
+
     /// Refuses what would be unsafe, or could not work.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self, tokens: &[Token]) -> Result<(), Failure> {
         self.routing.check()?;
-        let exposed = self.http.0.filter(|address| !address.ip().to_canonical().is_loopback());
-        if let Some(address) = exposed.filter(|_| !self.allow_anonymous) {
+        if self.allow_anonymous && !tokens.is_empty() {
+            let remedy = "drop the flag, and give rights to a token called \"anonymous\"";
             return Err(Failure::BadInput(format!(
-                "--http {address} would let whoever reaches it change the registry; if that \
-                 network is trusted, add --allow-anonymous"
+                "--allow-anonymous contradicts the tokens; {remedy}"
             )));
+        }
+        for (flag, listen, deed) in [("http", self.http, "change"), ("xds", self.xds, "read")] {
+            let exposed = listen.0.filter(|address| !address.ip().to_canonical().is_loopback());
+            if let Some(address) = exposed.filter(|_| !self.allow_anonymous && tokens.is_empty()) {
+                return Err(Failure::BadInput(format!(
+                    "--{flag} {address} would let whoever reaches it {deed} the registry; make tokens \
+                     with `waypost token new`, or if that network is trusted, add --allow-anonymous"
+                )));
+            }
         }
         let is_this_server = |resolver: &&SocketAddr| {
             self.dns.0.is_some_and(|own| {
@@ -135,20 +174,21 @@ impl Settings {
         })
     }
 
-    /// The data folder, or `None` to store nothing.
-    pub fn store(&self) -> Result<Option<PathBuf>, Failure> {
-        if self.in_memory {
-            return Ok(None);
-        }
-        let folder = self.data_dir.clone().or_else(|| Some(dirs::data_dir()?.join("waypost")));
-        let homeless = "this user has no data folder; give --data-dir, or --in-memory";
-        folder.map(Some).ok_or_else(|| Failure::BadInput(homeless.to_owned()))
+    pub fn own_address(&self) -> IpAddr {
+        self.reached_at(self.http.0.or(self.dns.0))
+    }
+
+    /// In a cluster it is what the other servers call this host when it is their caller.
+    pub fn own_node(&self) -> Name {
+        self.node_name.clone().unwrap_or_else(|| match self.storage.is_cluster() {
+            true => Host::node_at(self.own_address()),
+            false => own_host::label("local"),
+        })
     }
 
     /// This server's node, whose address its instances have unless they name another.
     pub fn own_host(&self) -> Host {
-        let ip = self.reached_at(self.http.0.or(self.dns.0));
-        Host::own(self.node_name.clone(), ip)
+        Host::own(self.own_node(), self.own_address())
     }
 
     /// The address at which others reach what listens on `listener`.

@@ -127,17 +127,24 @@ async fn the_description_lists_every_route() {
     }
     routes.sort();
     let expected = [
+        "backup get",
+        "backup put",
+        "doctor get",
         "events get",
         "instances/{id} delete",
         "instances/{id} get",
         "instances/{id} put",
         "instances/{id}/drain delete",
+        "instances/{id}/drain get",
         "instances/{id}/drain put",
         "instances/{id}/heartbeat put",
         "instances/{id}/hold put",
         "instances/{id}/suspect put",
+        "namespaces get",
+        "prometheus get",
         "services get",
         "services/{name} get",
+        "services/{name}/explanation get",
         "watch get",
     ];
     assert_eq!(routes, expected);

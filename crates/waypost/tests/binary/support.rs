@@ -3,7 +3,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 pub use waypost_testkit::command;
-use waypost_testkit::{Process, Server};
+use waypost_testkit::peers::Etcd;
+use waypost_testkit::{Certificates, Process, Server, run};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_waypost");
 pub const NOBODY: [&str; 0] = [];
@@ -42,8 +43,23 @@ fn wrap(mut outer: Command, inner: &Command) -> Command {
     outer
 }
 
+/// For a test that holds on either store.
 pub async fn server() -> Server {
-    Server::start(serve("--in-memory")).await
+    let etcd =
+        Etcd::if_it_is_the_store().await.map(|url| format!("--etcd {url} --node-name local"));
+    Server::start(serve(etcd.as_deref().unwrap_or("--in-memory"))).await
+}
+
+/// Adds a token to the file `config`, and gives its secret.
+pub async fn new_token(config: &str, arguments: &str) -> String {
+    let printed = run(command(BINARY, &format!("token new {arguments} --config {config}"))).await;
+    printed.success().trim().to_owned()
+}
+
+/// The flags that start with `stem` and give a listener the server's certificate.
+pub fn tls_flags(stem: &str, certificates: &Certificates) -> String {
+    let [cert, key] = ["server.pem", "server.key"].map(|name| certificates.path(name));
+    format!("--{stem}-cert {cert} --{stem}-key {key}")
 }
 
 pub fn cli(server: &Server, arguments: &str) -> Command {

@@ -3,6 +3,7 @@
 mod entry;
 mod presence;
 mod queries;
+mod survey;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +14,8 @@ use waypost_core::{Address, Registration};
 
 use super::Locator;
 use super::servers::{Servers, expect_success};
-use super::source::updates;
-use crate::{Backend, Error, Presence, Query, Updates};
+use super::source::{changed_services_in_one_namespace, updates};
+use crate::{AllUpdates, Backend, Error, Presence, Query, Updates};
 
 pub(super) struct Consul(Arc<Agent>);
 
@@ -29,12 +30,10 @@ struct Agent {
 
 impl Consul {
     pub fn at(mut locator: Locator) -> Result<Self, Error> {
-        let given =
-            locator.take_option("token").or_else(|| std::env::var("CONSUL_HTTP_TOKEN").ok());
         let mut token = HeaderMap::new();
-        if let Some(text) = given.as_deref().map(str::trim).filter(|text| !text.is_empty()) {
-            let unfit = |_| Error::invalid("the Consul token has a forbidden character");
-            let mut value = HeaderValue::from_str(text).map_err(unfit)?;
+        if let Some(Ok(mut value)) =
+            locator.take_token("CONSUL_HTTP_TOKEN")?.map(HeaderValue::try_from)
+        {
             value.set_sensitive(true);
             token.insert("x-consul-token", value);
         }
@@ -78,6 +77,11 @@ impl Agent {
 impl Backend for Consul {
     fn watch(&self, query: &Query) -> Result<Updates, Error> {
         Ok(updates(std::future::ready(Ok(queries::Queries::new(self.0.clone(), query)?))))
+    }
+
+    fn watch_all(&self, only: &[String]) -> Result<AllUpdates, Error> {
+        let survey = survey::Survey::start(self.0.clone(), only.to_vec());
+        Ok(changed_services_in_one_namespace(updates(survey)))
     }
 
     fn servers(&self) -> &[(Address, u16)] {

@@ -12,6 +12,7 @@ use waypost_core::{Address, Check, Registration};
 use super::Agent;
 use super::entry::PORT_PREFIX;
 use crate::backends::servers::{PATIENCE, segment};
+use crate::backends::source::refuse_state;
 use crate::backends::{heartbeat, own_address};
 use crate::{Error, ErrorKind, Presence};
 
@@ -32,6 +33,7 @@ pub(super) struct Service {
 impl Service {
     pub fn new(agents: Vec<Agent>, registration: Registration) -> Result<Self, Error> {
         segment(&registration.service)?;
+        refuse_state(&registration, "Consul's agent")?;
         let lease = registration.ttl.map(|ttl| Check::ttl(ttl).remove_after(REAP_AFTER));
         let checks = lease.into_iter().chain(registration.checks.iter().cloned()).collect();
         let has_own_address = registration.address.is_some();

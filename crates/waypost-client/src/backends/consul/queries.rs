@@ -1,9 +1,10 @@
-//! Follows a service by blocking queries.
+//! Blocking queries, and following a service by them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until};
 use waypost_core::Instance;
 
@@ -19,30 +20,32 @@ const AFTER_NEWS: Duration = Duration::from_millis(50);
 /// The same after an answer with nothing new, in case the server does not block at all.
 const AFTER_NO_NEWS: Duration = Duration::from_secs(1);
 
-pub(super) struct Queries {
+/// Asks one route again and again, each time waiting for it to change.
+pub(super) struct Blocking {
     agent: Arc<Agent>,
     path: String,
-    query: Query,
+    tags: Vec<(&'static str, String)>,
     index: Option<u64>,
     not_before: Instant,
+    /// Whether the last answer left out what the token may not read.
+    is_censored: bool,
 }
 
-impl Queries {
-    pub fn new(agent: Arc<Agent>, query: &Query) -> Result<Self, Error> {
-        let path = format!("health/service/{}", segment(&query.service)?);
-        Ok(Self { agent, path, query: query.clone(), index: None, not_before: Instant::now() })
+impl Blocking {
+    pub fn new(agent: Arc<Agent>, path: String, tags: &[String]) -> Self {
+        let tags = tags.iter().map(|tag| ("tag", tag.clone())).collect();
+        Self { agent, path, tags, index: None, not_before: Instant::now(), is_censored: false }
     }
 
     fn describe(&self, request: RequestBuilder) -> RequestBuilder {
-        let tags: Vec<_> = self.query.selector.tags.iter().map(|tag| ("tag", tag)).collect();
         let wait = self.index.map(|_| format!("{}ms", self.agent.wait.as_millis()));
-        let request = request.query(&tags).query(&[("dc", &self.agent.datacenter)]);
+        let request = request.query(&self.tags).query(&[("dc", &self.agent.datacenter)]);
         request.query(&[("index", self.index)]).query(&[("wait", wait)])
     }
 }
 
-impl Source for Queries {
-    async fn next(&mut self) -> Result<Vec<Instance>, Error> {
+impl<T: DeserializeOwned> Source<T> for Blocking {
+    async fn next(&mut self) -> Result<T, Error> {
         sleep_until(self.not_before).await;
         let asked_at = Instant::now();
         // Consul adds up to a sixteenth to the wait.
@@ -50,17 +53,34 @@ impl Source for Queries {
         let response =
             self.agent.call(Method::GET, &self.path, patience, |it| self.describe(it)).await?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let is_censored = header("x-consul-results-filtered-by-acls") == Some("true");
+        self.is_censored = header("x-consul-results-filtered-by-acls") == Some("true");
         // Whether it rose or fell, this index goes with the whole set. 0 would never block.
         let index = header("x-consul-index").and_then(|it| it.parse().ok()).unwrap_or(0).max(1);
         let is_news = self.index.replace(index) != Some(index);
         self.not_before = asked_at + jitter(if is_news { AFTER_NEWS } else { AFTER_NO_NEWS });
+        parse_json(&read_body(response).await?)
+    }
+}
 
-        let entries: Option<Vec<Entry>> = parse_json(&read_body(response).await?)?;
+pub(super) struct Queries {
+    service: String,
+    health: Blocking,
+}
+
+impl Queries {
+    pub fn new(agent: Arc<Agent>, query: &Query) -> Result<Self, Error> {
+        let path = format!("health/service/{}", segment(&query.service)?);
+        let health = Blocking::new(agent, path, &query.selector.tags);
+        Ok(Self { service: query.service.clone(), health })
+    }
+}
+
+impl Source for Queries {
+    async fn next(&mut self) -> Result<Vec<Instance>, Error> {
+        let entries: Option<Vec<Entry>> = self.health.next().await?;
         let entries = entries.unwrap_or_default();
-        if entries.is_empty() && is_censored {
-            let message =
-                format!("the Consul token may not read {:?} or its nodes", self.query.service);
+        if entries.is_empty() && self.health.is_censored {
+            let message = format!("the Consul token may not read {:?} or its nodes", self.service);
             return Err(Error::new(ErrorKind::Denied, message));
         }
         Ok(entries.into_iter().filter_map(Entry::into_instance).collect())

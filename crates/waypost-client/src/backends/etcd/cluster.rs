@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use etcdrs::{Client, OperationError};
+use etcdrs::{Client, LeaseId, OperationError};
+use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::Code;
@@ -53,12 +54,29 @@ impl Cluster {
         F: Future<Output = Result<T, Error>>,
     {
         for _ in 1..self.endpoints.len() {
-            match work(self.member()?).await {
+            match self.on_present(&work).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {}
                 outcome => return outcome,
             }
         }
-        work(self.member()?).await
+        self.on_present(&work).await
+    }
+
+    async fn on_present<T, F>(&self, work: impl Fn(Member) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let member = self.member()?;
+        match work(member.clone()).await {
+            Err(error) if error.kind() == ErrorKind::Denied && self.credentials.is_some() => {}
+            outcome => return outcome,
+        }
+        // The client logs in before a stream, but otherwise only once etcd has asked it to. That never
+        // happens with a client certificate, whose name etcd takes for the user's.
+        let mut keeper = member.client.lease_keeper();
+        LeaseId::new(1).into_iter().for_each(|no_lease| keeper.keep_alive(no_lease));
+        self.ask(&member, keeper.try_next()).await?;
+        work(member).await
     }
 
     /// Awaits a request to `member`, which is given up if it fails to answer.

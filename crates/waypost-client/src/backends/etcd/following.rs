@@ -21,21 +21,16 @@ const MAX_BURST: usize = 4096;
 
 pub(super) struct Following {
     cluster: Arc<Cluster>,
-    service: String,
+    /// What comes before the name of a service in each key.
+    root: String,
     prefix: String,
     instances: BTreeMap<Bytes, Instance>,
     watch: Option<(Member, ReadyChunks<Watcher>)>,
 }
 
 impl Following {
-    pub fn new(cluster: Arc<Cluster>, service: &str, prefix: String) -> Self {
-        Self {
-            cluster,
-            service: service.to_owned(),
-            prefix,
-            instances: BTreeMap::new(),
-            watch: None,
-        }
+    pub fn new(cluster: Arc<Cluster>, root: &str, prefix: String) -> Self {
+        Self { cluster, root: format!("{root}/"), prefix, instances: BTreeMap::new(), watch: None }
     }
 
     async fn start_over(&mut self) -> Result<(), Error> {
@@ -84,7 +79,9 @@ impl Following {
     }
 
     fn put(&mut self, record: &Record) {
-        match go_kit::instance(&self.service, record.value()) {
+        let key = String::from_utf8_lossy(record.key());
+        let service = key.strip_prefix(&self.root).and_then(|rest| rest.split_once('/'));
+        match service.and_then(|(service, _)| go_kit::instance(service, record.value())) {
             Some(instance) => self.instances.insert(record.key().clone(), instance),
             None => self.instances.remove(record.key()),
         };

@@ -11,8 +11,8 @@ use waypost_core::{Address, Registration};
 use self::cluster::Cluster;
 use super::Locator;
 use super::go_kit::Layout;
-use super::source::updates;
-use crate::{Backend, Error, Presence, Query, Updates};
+use super::source::{changed_services_in_one_namespace, updates};
+use crate::{AllUpdates, Backend, Error, Presence, Query, Updates};
 
 pub(super) struct Etcd {
     cluster: Arc<Cluster>,
@@ -25,13 +25,21 @@ impl Etcd {
         let layout = Layout::new(&mut locator, "etcd");
         locator.finish().map(|()| Self { cluster, layout })
     }
+
+    fn follow(&self, prefix: String) -> Updates {
+        let following = following::Following::new(self.cluster.clone(), &self.layout.root, prefix);
+        updates(std::future::ready(Ok(following)))
+    }
 }
 
 impl Backend for Etcd {
     fn watch(&self, query: &Query) -> Result<Updates, Error> {
         let prefix = self.layout.folder_to_follow(query)? + "/";
-        let following = following::Following::new(self.cluster.clone(), &query.service, prefix);
-        Ok(updates(std::future::ready(Ok(following))))
+        Ok(self.follow(prefix))
+    }
+
+    fn watch_all(&self, _only: &[String]) -> Result<AllUpdates, Error> {
+        Ok(changed_services_in_one_namespace(self.follow(format!("{}/", self.layout.root))))
     }
 
     fn servers(&self) -> &[(Address, u16)] {

@@ -28,11 +28,14 @@ pub(super) struct Api {
     config: Config,
     /// The client, and what the token file held when it was made.
     client: Option<(Client, Option<String>)>,
-    service: String,
+    /// `None` for all of them.
+    namespace: Option<String>,
+    service: Option<String>,
 }
 
 impl Api {
-    pub async fn new(settings: &Settings, service: &str) -> Result<Self, Error> {
+    /// Without a `service` it is for all of them, in every namespace unless one is named.
+    pub async fn new(settings: &Settings, service: Option<String>) -> Result<Self, Error> {
         // A YAML error goes on to quote the file, in which there are secrets.
         let unusable = |error: BoxError| {
             let words = error.to_string();
@@ -40,17 +43,22 @@ impl Api {
             Error::invalid(format!("cannot configure a Kubernetes client: {first_line}"))
         };
         let mut config = configure(settings).await.map_err(unusable)?;
-        config.default_namespace = settings.namespace.clone().unwrap_or(config.default_namespace);
+        let usual = service.as_ref().map(|_| config.default_namespace.clone());
+        let namespace = settings.namespace.clone().or(usual);
         (config.connect_timeout, config.default_retry) = (Some(PATIENCE / 2), false);
-        Ok(Self { config, client: None, service: service.to_owned() })
+        Ok(Self { config, client: None, namespace, service })
     }
 
     /// Asks for the service's slices. `None` says that the version in `query` is too old.
     pub async fn get(&mut self, query: &str) -> Result<Option<Body>, Error> {
-        let (namespace, service) = (self.config.default_namespace.clone(), &self.service);
+        let (scope, place, role) = match &self.namespace {
+            Some(it) => (format!("/namespaces/{it}"), format!("the namespace {it:?}"), "Role"),
+            None => (String::new(), "all namespaces".to_owned(), "ClusterRole"),
+        };
+        let service = self.service.as_ref().map(|it| format!("%3D{it}")).unwrap_or_default();
         let request = Request::get(format!(
-            "/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices\
-             ?labelSelector=kubernetes.io%2Fservice-name%3D{service}{query}"
+            "/apis/discovery.k8s.io/v1{scope}/endpointslices\
+             ?labelSelector=kubernetes.io%2Fservice-name{service}{query}"
         ));
         let request = request.body(Body::empty());
         let request =
@@ -68,8 +76,8 @@ impl Api {
                 denied("Kubernetes does not accept the credentials".to_owned())
             }
             StatusCode::FORBIDDEN => denied(format!(
-                "Kubernetes forbids reading EndpointSlices in the namespace {namespace:?}; bind this \
-                 account to a Role with apiGroups [discovery.k8s.io], resources [endpointslices] \
+                "Kubernetes forbids reading EndpointSlices in {place}; bind this \
+                 account to a {role} with apiGroups [discovery.k8s.io], resources [endpointslices] \
                  and verbs [list, watch]"
             )),
             status => Err(Error::unavailable(format!("the Kubernetes API server said {status}"))),

@@ -8,13 +8,13 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
-use waypost_core::Instance;
 
 use super::api::{Api, PATIENCE, Settings, next_chunk, read_whole};
-use super::slices::{Metadata, Slice, Slices};
-use crate::Error;
+use super::services::Services;
+use super::slices::{Metadata, Slice};
 use crate::backends::lines::Lines;
 use crate::backends::source::Source;
+use crate::{Error, ServiceSet};
 
 /// The least time from one watch to the next, in case each ends at once.
 const PACE: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const PACE: Duration = Duration::from_secs(1);
 pub(super) struct Following {
     api: Api,
     wait: Duration,
-    slices: Slices,
+    slices: Services,
     /// `None` when a listing is needed.
     version: Option<String>,
     watch: Option<Watch>,
@@ -52,9 +52,9 @@ enum Event {
 }
 
 impl Following {
-    pub async fn start(settings: Arc<Settings>, service: String) -> Result<Self, Error> {
-        let (api, wait) = (Api::new(&settings, &service).await?, settings.wait);
-        let slices = Slices::new(service);
+    pub async fn start(settings: Arc<Settings>, service: Option<String>) -> Result<Self, Error> {
+        let (api, wait) = (Api::new(&settings, service).await?, settings.wait);
+        let slices = Services::default();
         Ok(Self { api, wait, slices, version: None, watch: None, not_before: Instant::now() })
     }
 
@@ -133,13 +133,13 @@ impl Following {
     }
 }
 
-impl Source for Following {
-    async fn next(&mut self) -> Result<Vec<Instance>, Error> {
+impl Source<Vec<ServiceSet>> for Following {
+    async fn next(&mut self) -> Result<Vec<ServiceSet>, Error> {
         match self.slices.next_departure() {
             Some(departure) => timeout_at(departure, self.follow()).await.unwrap_or(Ok(()))?,
             None => self.follow().await?,
         }
-        Ok(self.slices.instances(Instant::now()))
+        Ok(self.slices.changed(Instant::now()))
     }
 }
 

@@ -2,15 +2,18 @@
 
 mod api;
 mod following;
+mod services;
 mod slices;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
+
 use self::api::Settings;
 use super::Locator;
 use super::source::{refuse_tags, updates};
-use crate::{Backend, Error, Query, Updates};
+use crate::{AllUpdates, Backend, Error, Query, Updates};
 
 pub(super) struct Kubernetes(Arc<Settings>);
 
@@ -29,7 +32,13 @@ impl Kubernetes {
 impl Backend for Kubernetes {
     fn watch(&self, query: &Query) -> Result<Updates, Error> {
         refuse_tags(query, "Kubernetes")?;
-        Ok(updates(following::Following::start(self.0.clone(), label(&query.service)?)))
+        let following = following::Following::start(self.0.clone(), Some(label(&query.service)?));
+        let sets: AllUpdates = updates(following);
+        Ok(sets.map_ok(|sets| sets.into_iter().flat_map(|set| set.instances).collect()).boxed())
+    }
+
+    fn watch_all(&self, _only: &[String]) -> Result<AllUpdates, Error> {
+        Ok(updates(following::Following::start(self.0.clone(), None)))
     }
 }
 

@@ -15,6 +15,8 @@ const LINGER: Duration = Duration::from_secs(1);
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {
     name: String,
+    namespace: String,
+    labels: BTreeMap<String, String>,
     pub resource_version: String,
 }
 
@@ -58,6 +60,14 @@ enum State {
     Down,
 }
 
+impl Slice {
+    /// The namespace and the name of its Service.
+    pub fn service(&self) -> (String, String) {
+        let name = self.metadata.labels.get("kubernetes.io/service-name");
+        (self.metadata.namespace.clone(), name.cloned().unwrap_or_default())
+    }
+}
+
 impl Port {
     /// The least is the main port: TCP, and called `http` or else first by name.
     fn rank(&self) -> (bool, bool, &str) {
@@ -88,9 +98,12 @@ impl Slices {
         Self { service, by_name: BTreeMap::new(), ready: BTreeMap::new() }
     }
 
-    pub fn replace_all(&mut self, slices: Vec<Slice>) {
+    pub fn clear(&mut self) {
         self.by_name.clear();
-        slices.into_iter().for_each(|slice| self.put(slice));
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.by_name.is_empty() && self.ready.is_empty()
     }
 
     pub fn put(&mut self, slice: Slice) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,14 +12,20 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use waypost_core::api::{
-    Event, EventList, INITIAL_EVENTS_HEADER, Problem, ServiceList, ServiceSummary, Snapshot,
+    Diagnosis, DrainProgress, Event, EventList, Explanation, INITIAL_EVENTS_HEADER, Problem,
+    ServiceList, ServiceSummary, Snapshot,
 };
 use waypost_core::{Instance, Registration, Selector};
 
 use super::{Waypost, sse};
-use crate::Error;
 use crate::backends::own_address;
-use crate::backends::servers::{PATIENCE, expect_success, kind_of, parse_json, read_body, segment};
+use crate::backends::servers::{
+    PATIENCE, expect_success, kind_of, parse_json, read_body, segment, stale_at,
+};
+use crate::{Error, ErrorKind};
+
+/// For calls that walk the whole catalog.
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Names one instance: by its ID, and by its node where several nodes have that ID.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -92,7 +99,8 @@ impl Waypost {
     pub async fn register(&self, mut registration: Registration) -> Result<Instance, Error> {
         let (_, id) = own_address::complete(&mut registration, &self.servers.addresses).await?;
         let path = format!("instances/{}", segment(&id)?);
-        parse(self.call(Method::PUT, &path, PATIENCE, |it| it.json(&registration)).await?).await
+        let finish = |it: RequestBuilder| it.query(&[("node", &self.node)]).json(&registration);
+        parse(self.call(Method::PUT, &path, PATIENCE, finish).await?).await
     }
 
     /// Removes an instance.
@@ -103,6 +111,17 @@ impl Waypost {
     /// Takes an instance out of answers until it is undrained, and keeps its record.
     pub async fn drain(&self, instance: &InstanceRef, reason: &str) -> Result<(), Error> {
         self.act(Method::PUT, instance, "/drain", PATIENCE, &[("reason", reason)]).await.map(drop)
+    }
+
+    /// Waits up to `limit`, and at most an hour, until the server's router has finished with a drained
+    /// instance and DNS caches have run out. It says whether they have.
+    pub async fn await_idle(&self, instance: &InstanceRef, limit: Duration) -> Result<bool, Error> {
+        let limit = limit.min(Duration::from_secs(3600));
+        let wait = [("wait", &*format!("{}ms", limit.as_millis()))];
+        match self.act(Method::GET, instance, "/drain", limit + PATIENCE, &wait).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+            response => Ok(parse::<DrainProgress>(response?).await?.idle),
+        }
     }
 
     /// Puts a drained instance back.
@@ -135,12 +154,20 @@ impl Waypost {
         let services: Vec<_> = services.iter().map(|name| ("service", name)).collect();
         let request = |request| select(request, selector).query(&services);
         let response = self.call(Method::GET, "watch", PATIENCE, request).await?;
+        if stale_at(&response).is_some_and(|index| index < self.seen.load(Relaxed)) {
+            return Err(Error::unavailable(
+                "the server is cut off from its cluster, and is behind",
+            ));
+        }
         let initial = response.headers().get(INITIAL_EVENTS_HEADER);
         let initial = initial.and_then(|count| count.to_str().ok()?.parse().ok());
         let initial = initial.ok_or_else(|| Error::unavailable("the server is not waypost"))?;
-        let selector = selector.clone();
-        let snapshots =
-            sse::data(response).map(move |data| Ok(narrow(parse_json(&data?)?, &selector)));
+        let (selector, seen) = (selector.clone(), self.seen.clone());
+        let snapshots = sse::data(response).map(move |data| {
+            let snapshot: Snapshot = parse_json(&data?)?;
+            seen.fetch_max(snapshot.index, Relaxed);
+            Ok(narrow(snapshot, &selector))
+        });
         Ok(Watch { initial, snapshots: snapshots.boxed() })
     }
 
@@ -150,11 +177,37 @@ impl Waypost {
         Ok(parse::<EventList>(response).await?.events)
     }
 
+    /// Why a service's instances get no traffic, and how long a dead one could.
+    pub async fn explain(&self, service: &str) -> Result<Explanation, Error> {
+        let path = format!("services/{}/explanation", segment(service)?);
+        parse(self.call(Method::GET, &path, PATIENCE, |it| it).await?).await
+    }
+
+    /// What in the namespace's data breaks discovery.
+    pub async fn doctor(&self) -> Result<Diagnosis, Error> {
+        parse(self.call(Method::GET, "doctor", LONG_PATIENCE, |it| it).await?).await
+    }
+
+    /// A backup in JSON, and whether its server was stale. It is here for the `waypost` binary.
+    #[doc(hidden)]
+    pub async fn export(&self) -> Result<(Vec<u8>, bool), Error> {
+        let response = self.call(Method::GET, "backup", LONG_PATIENCE, |it| it).await?;
+        let is_stale = stale_at(&response).is_some();
+        Ok((read_body(response).await?, is_stale))
+    }
+
+    /// Sends a part of a backup. It is here for the `waypost` binary.
+    #[doc(hidden)]
+    pub async fn import(&self, part: &impl Serialize) -> Result<(), Error> {
+        self.call(Method::PUT, "backup", LONG_PATIENCE, |it| it.json(part)).await.map(drop)
+    }
+
     /// Sends a definition to a route of Consul's API. It is here for the `waypost` binary.
     #[doc(hidden)]
     pub async fn put_definition(&self, route: &str, json: &str) -> Result<(), Error> {
-        let finish =
-            |it: RequestBuilder| it.query(&[("ns", &self.namespace)]).body(json.to_owned());
+        let finish = |it: RequestBuilder| {
+            self.sign(it).query(&[("ns", &self.namespace)]).body(json.to_owned())
+        };
         let response = self.servers.send(Method::PUT, route, PATIENCE, finish).await?;
         expect_success(response).await.map(drop)
     }
@@ -176,6 +229,10 @@ impl Waypost {
         self.call(method, &path, patience, |it| it.query(&node).query(query)).await
     }
 
+    fn sign(&self, request: RequestBuilder) -> RequestBuilder {
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
     async fn call(
         &self,
         method: Method,
@@ -183,7 +240,7 @@ impl Waypost {
         patience: Duration,
         finish: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, Error> {
-        let finish = |request| finish(request).query(&[("namespace", &self.namespace)]);
+        let finish = |request| self.sign(finish(request)).query(&[("namespace", &self.namespace)]);
         let response =
             self.servers.send(method, &format!("/api/v1/{path}"), patience, finish).await?;
         let status = response.status();

@@ -6,16 +6,19 @@ mod sse;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
-pub use waypost_core::api::{Cause, Event, ServiceSummary, Snapshot};
-use waypost_core::{Address, Instance, Registration};
+pub use waypost_core::api::{
+    Absence, Cause, Diagnosis, Event, Explanation, Finding, Layer, ServiceSummary, Snapshot, Window,
+};
+use waypost_core::{Address, Instance, Registration, Selector};
 
 pub use self::api::{HistoryFilter, InstanceRef, Watch};
 use super::Locator;
 use super::servers::{Servers, segment};
-use crate::{Backend, Error, Presence, Query, Updates};
+use crate::{AllUpdates, Backend, Error, Presence, Query, ServiceSet, Updates};
 
 /// How many hints may be on their way at once. More are dropped.
 const MAX_HINTS: usize = 16;
@@ -23,11 +26,17 @@ const MAX_HINTS: usize = 16;
 /// The waypost back end, which also makes each call of the native API by itself.
 ///
 /// Its URL is `waypost://HOST[:8500][,HOST…][?namespace=NAME]`. `http://` and `https://` work too.
+/// The options `token` and `ca` default to the variables `WAYPOST_TOKEN` and `WAYPOST_CA`.
 #[derive(Clone)]
 pub struct Waypost {
     servers: Arc<Servers>,
     namespace: Option<String>,
+    /// Where it registers, if that is done for another host.
+    node: Option<String>,
+    token: Option<String>,
     hints: Arc<Semaphore>,
+    /// The highest index that a watch has shown.
+    seen: Arc<AtomicU64>,
 }
 
 impl Waypost {
@@ -40,10 +49,19 @@ impl Waypost {
     }
 
     pub(super) fn at(mut locator: Locator) -> Result<Self, Error> {
+        locator.default_tls_option("ca", "WAYPOST_CA");
         let servers = Arc::new(Servers::new(&mut locator, 8500)?);
-        let namespace = locator.take_option("namespace");
+        let token = locator.take_token("WAYPOST_TOKEN")?;
+        let (namespace, node) = (locator.take_option("namespace"), locator.take_option("node"));
         locator.finish()?;
-        Ok(Self { servers, namespace, hints: Arc::new(Semaphore::new(MAX_HINTS)) })
+        Ok(Self {
+            servers,
+            namespace,
+            node,
+            token,
+            hints: Arc::new(Semaphore::new(MAX_HINTS)),
+            seen: Arc::default(),
+        })
     }
 
     /// Works in another namespace.
@@ -59,6 +77,21 @@ impl Backend for Waypost {
         let (this, Query { service, selector, .. }) = (self.clone(), query.clone());
         let watch = async move { this.follow(&[service], &selector).await };
         Ok(watch.try_flatten_stream().map_ok(|snapshot| snapshot.instances).boxed())
+    }
+
+    fn watch_all(&self, only: &[String]) -> Result<AllUpdates, Error> {
+        let (this, only) = (self.clone(), only.to_vec());
+        let set = |snapshot: Snapshot| ServiceSet::new(snapshot.service, snapshot.instances);
+        let watch = async move {
+            let mut watch = this.follow(&only, &Selector::default().all(true)).await?;
+            let count = watch.initial_snapshots();
+            let first: Vec<_> = watch.by_ref().take(count).map_ok(set).try_collect().await?;
+            if first.len() < count {
+                return Err(Error::unavailable("the registry ended the watch"));
+            }
+            Ok(stream::iter([Ok(first)]).chain(watch.map_ok(move |it| vec![set(it)])))
+        };
+        Ok(watch.try_flatten_stream().boxed())
     }
 
     fn presence(&self, registration: Registration) -> Result<Option<Box<dyn Presence>>, Error> {

@@ -24,9 +24,10 @@ impl Lease {
         Self { server, registration }
     }
 
-    /// Only the native one: another host may have the same ID through Consul's API.
+    /// Only the one on its own node: another host may have the same ID through Consul's API.
     fn instance(&self) -> InstanceRef {
-        InstanceRef::new(self.registration.id.clone().unwrap_or_default()).node("default")
+        let node = self.server.node.as_deref().unwrap_or("default");
+        InstanceRef::new(self.registration.id.clone().unwrap_or_default()).node(node)
     }
 
     async fn put(&self, action: &str, patience: Duration) -> Result<reqwest::Response, Error> {
@@ -69,7 +70,8 @@ impl Presence for Lease {
         let pace = heartbeat::pace(&self.registration);
         tokio::select! {
             error = self.beat(pace) => error,
-            error = self.hold(pace) => error,
+            // A connection of ours says nothing of an instance on another host.
+            error = self.hold(pace), if self.server.node.is_none() => error,
         }
     }
 

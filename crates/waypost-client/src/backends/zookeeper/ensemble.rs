@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use waypost_core::Address;
-use zookeeper_client::{Client, Error as Refusal, OneshotWatcher, SessionState};
+use zookeeper_client::{Client, Error as Refusal, SessionState};
 
 use crate::backends::Locator;
 use crate::{Error, ErrorKind};
@@ -74,19 +74,18 @@ impl Session {
         }
     }
 
-    /// Waits for `watcher` to fire, unless the connection is lost first.
-    pub async fn wait_for(&self, watcher: OneshotWatcher) -> Result<(), Error> {
+    /// Waits for a watcher to fire, unless the connection is lost first.
+    pub async fn wait_for<T>(&self, event: impl Future<Output = T>) -> Result<T, Error> {
         let mut states = self.client.state_watcher();
         if states.state() == SessionState::SyncConnected {
             tokio::select! {
-                _ = watcher.changed() => {}
+                event = event => if self.is_connected() {
+                    return Ok(event);
+                },
                 _ = states.changed() => {}
             }
         }
-        match self.client.state() {
-            SessionState::SyncConnected => Ok(()),
-            state => Err(Error::unavailable(format!("the session with ZooKeeper is {state}"))),
-        }
+        Err(Error::unavailable(format!("the session with ZooKeeper is {}", self.client.state())))
     }
 }
 

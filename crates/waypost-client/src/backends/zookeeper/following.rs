@@ -1,11 +1,10 @@
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use waypost_core::Instance;
 use zookeeper_client::OneshotWatcher;
 
-use super::ensemble::{Ensemble, Session};
+use super::ensemble::Session;
 use crate::Error;
 use crate::backends::go_kit;
 use crate::backends::source::Source;
@@ -23,13 +22,8 @@ pub(super) struct Following {
 }
 
 impl Following {
-    pub async fn start(
-        ensemble: Arc<Ensemble>,
-        service: String,
-        folder: String,
-    ) -> Result<Self, Error> {
-        let session = ensemble.shared_session().await?;
-        Ok(Self { session, service, folder, children: HashMap::new(), watcher: None })
+    pub fn new(session: Session, service: String, folder: String) -> Self {
+        Self { session, service, folder, children: HashMap::new(), watcher: None }
     }
 
     /// The folder's children, and a watch for the next change to them or to its absence.
@@ -61,7 +55,7 @@ impl Following {
 impl Source for Following {
     async fn next(&mut self) -> Result<Vec<Instance>, Error> {
         if let Some(watcher) = self.watcher.take() {
-            self.session.wait_for(watcher).await?;
+            self.session.wait_for(watcher.changed()).await?;
         }
         let (names, watcher) = self.list().await?;
         let mut children = HashMap::with_capacity(names.len());

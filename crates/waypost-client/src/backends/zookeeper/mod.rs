@@ -3,6 +3,7 @@
 mod ensemble;
 mod following;
 mod presence;
+mod survey;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use self::ensemble::Ensemble;
 use super::Locator;
 use super::go_kit::Layout;
 use super::source::updates;
-use crate::{Backend, Error, Presence, Query, Updates};
+use crate::{AllUpdates, Backend, Error, Presence, Query, Updates};
 
 pub(super) struct ZooKeeper {
     ensemble: Arc<Ensemble>,
@@ -30,7 +31,14 @@ impl ZooKeeper {
 impl Backend for ZooKeeper {
     fn watch(&self, query: &Query) -> Result<Updates, Error> {
         let (folder, service) = (self.layout.folder_to_follow(query)?, query.service.clone());
-        Ok(updates(following::Following::start(self.ensemble.clone(), service, folder)))
+        let ensemble = self.ensemble.clone();
+        Ok(updates(async move {
+            Ok(following::Following::new(ensemble.shared_session().await?, service, folder))
+        }))
+    }
+
+    fn watch_all(&self, _only: &[String]) -> Result<AllUpdates, Error> {
+        Ok(updates(survey::Survey::start(self.ensemble.clone(), self.layout.root.clone())))
     }
 
     fn servers(&self) -> &[(Address, u16)] {

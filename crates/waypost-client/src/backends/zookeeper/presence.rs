@@ -72,7 +72,7 @@ impl Node {
         let gone = || Error::new(ErrorKind::NotFound, "ZooKeeper no longer has the node");
         let session = self.session.as_ref().ok_or_else(gone)?;
         match session.ask(session.client.check_and_watch_stat(&self.path)).await? {
-            Some((Some(_), watcher)) => session.wait_for(watcher).await,
+            Some((Some(_), watcher)) => session.wait_for(watcher.changed()).await.map(drop),
             _ => Err(gone()),
         }
     }

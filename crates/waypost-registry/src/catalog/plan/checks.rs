@@ -162,7 +162,7 @@ fn silence(owner: &Owner, check: &Check) -> Option<Timer> {
     running.then(|| Timer::Silence(owner.clone(), check.id.clone()))
 }
 
-fn verdict(check: &Check, health: Health, output: &str) -> (Cause, String) {
+pub(super) fn verdict(check: &Check, health: Health, output: &str) -> (Cause, String) {
     let cause = match health {
         Health::Passing => Cause::CheckPassed,
         Health::Warning => Cause::CheckWarned,

@@ -1,6 +1,9 @@
 //! Decides what a command, or a timer running out, would change. Nothing is changed here.
 
 mod checks;
+mod difference;
+mod restore;
+mod rights;
 
 use std::sync::Arc;
 
@@ -54,6 +57,8 @@ impl Catalog {
             Command::Report { owner, check, health, output, probe } => {
                 self.report(owner, check, *health, output, probe.as_ref())
             }
+            Command::Restore(record) => self.restore_instance(record),
+            Command::RestoreNode(node) => self.restore_node(node),
             Command::Reachability { key, endpoint, refused } => {
                 self.reachability(key, endpoint, *refused)
             }
@@ -66,10 +71,14 @@ impl Catalog {
         let changes = || self.plan(command).unwrap_or_default().changes;
         match command {
             Command::Heartbeat(_) | Command::Report { .. } | Command::Reachability { .. } => false,
-            // One that only passes TTL checks is a heartbeat.
-            Command::Register(_) => changes()
-                .iter()
-                .any(|it| !matches!(it.significance, Significance::Event(Cause::CheckPassed, _))),
+            // One that only gives checks' results is a heartbeat.
+            Command::Register(_) => changes().iter().any(|it| {
+                use Cause::{CheckFailed, CheckPassed, CheckWarned};
+                !matches!(
+                    it.significance,
+                    Significance::Event(CheckPassed | CheckWarned | CheckFailed, _)
+                )
+            }),
             _ => !changes().is_empty(),
         }
     }
@@ -124,6 +133,8 @@ impl Catalog {
             put(&mut checks, with_results(check, earlier))?;
         }
         let drain = old.and_then(|old| old.drain.clone()).filter(|drain| !drain.by_itself);
+        let drain =
+            drain.or(register.is_leaving.then(|| Drain { by_itself: true, ..Drain::default() }));
         let repeated =
             old.is_some_and(|old| old.spec == *spec && old.checks == checks && old.drain == drain);
         let revived = native && pass_ttl_checks(&mut checks);
@@ -135,15 +146,16 @@ impl Catalog {
         let owner = Owner::Instance(key.clone());
         let mut changes = self.release_checks(&owner, &register.checks)?;
         changes.extend(self.implicit_node(&key.node, None));
-        let cause = match old {
-            None => Cause::Registered,
-            Some(_) if repeated => Cause::CheckPassed,
-            Some(_) => Cause::Updated,
-        };
+
         let refused = old.is_some_and(|old| old.refused && old.spec == *spec);
         let (key, spec) = (key.clone(), spec.clone());
-        let detail = format!("at {}", address.with_port(spec.port));
-        let record = Record { key, spec, checks, drain, refused, created: 0, modified: 0 };
+        let place = format!("at {}", address.with_port(spec.port));
+        let record =
+            Record { key, spec, checks, drain, refused, registrant: None, created: 0, modified: 0 };
+        let (cause, detail) = match old {
+            None => (Cause::Registered, place),
+            Some(old) => difference::describe(old, &record, place),
+        };
         changes.push(Edit::PutInstance(record).because(cause, detail));
         Ok(Plan { changes, renewals })
     }

@@ -32,6 +32,9 @@ pub enum OpenError {
         /// What gave it away.
         reason: String,
     },
+    /// etcd refuses this server, or holds something that it cannot read.
+    #[error("cannot use etcd: {0}")]
+    Etcd(String),
     /// The file system refused.
     #[error("cannot use {path} ({reason}); mend that, or choose another --data-dir")]
     Inaccessible {

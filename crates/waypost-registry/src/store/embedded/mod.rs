@@ -1,6 +1,5 @@
 //! The store of a single server: one writer, deadlines in memory, and SQLite or nothing beneath.
 
-mod deadlines;
 mod folder;
 mod sqlite;
 mod writer;
@@ -13,26 +12,25 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use self::deadlines::Deadlines;
 pub use self::folder::OpenError;
 use self::sqlite::{Database, Loaded};
-use self::writer::{Request, Writer};
+use self::writer::Writer;
+use super::deadlines::Deadlines;
+use super::queue::Queue;
 use super::{Status, Store};
+use crate::catalog::Timer;
 use crate::feed::Feed;
 use crate::{Caller, Command, Error};
 
-const QUEUE_LENGTH: usize = 16_384;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
-const STOPPING: Error = Error::Unavailable("the server is stopping");
 
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
-    queue: mpsc::Sender<Request>,
+    queue: Queue<()>,
     stop: DropGuard,
     writer: TaskTracker,
 }
@@ -67,7 +65,7 @@ impl Embedded {
             writable: true.into(),
             stalls: 0.into(),
         });
-        let (queue, requests) = mpsc::channel(QUEUE_LENGTH);
+        let (queue, requests) = Queue::new(WRITE_TIMEOUT);
         let (stop, writer) = (CancellationToken::new(), TaskTracker::new());
         writer.spawn(Writer::new(shared.clone(), database).run(requests, stop.clone()));
         writer.close();
@@ -77,10 +75,10 @@ impl Embedded {
     /// Renews what `commands` renew, and says whether that was all that they had to do.
     ///
     /// Heartbeats take this path, so they never wait for the writer or the disk.
-    fn settle_in_memory(&self, commands: &[Command]) -> Result<bool, Error> {
+    fn settle_in_memory(&self, caller: &Caller, commands: &[Command]) -> Result<bool, Error> {
         let catalog = self.shared.feed.catalog();
         for command in commands {
-            let plan = catalog.plan(command)?;
+            let plan = catalog.plan_for(caller, command)?;
             // A timer that is gone has run out, and the writer is about to act on it.
             let in_time = plan.renewals.is_empty()
                 || self.shared.deadlines.lock().renew(&plan.renewals, Instant::now());
@@ -90,24 +88,18 @@ impl Embedded {
         }
         Ok(true)
     }
-
-    async fn enqueue(&self, caller: Caller, commands: Vec<Command>) -> Result<(), Error> {
-        let (reply, outcome) = oneshot::channel();
-        self.queue.try_send(Request { caller, commands, reply }).map_err(|error| match error {
-            mpsc::error::TrySendError::Full(_) => Error::Unavailable("too many writes are waiting"),
-            mpsc::error::TrySendError::Closed(_) => STOPPING,
-        })?;
-        let late = Error::Unavailable("the disk is not answering, and may yet take the write");
-        timeout(WRITE_TIMEOUT, outcome).await.map_err(|_| late)?.unwrap_or(Err(STOPPING))
-    }
 }
 
 impl Store for Embedded {
     fn write(&self, caller: Caller, commands: Vec<Command>) -> BoxFuture<'_, Result<(), Error>> {
-        match self.settle_in_memory(&commands) {
-            Ok(false) => self.enqueue(caller, commands).boxed(),
+        match self.settle_in_memory(&caller, &commands) {
+            Ok(false) => self.queue.submit(caller, commands).boxed(),
             settled => std::future::ready(settled.map(drop)).boxed(),
         }
+    }
+
+    fn beat_period(&self, timer: &Timer) -> Option<Duration> {
+        self.shared.deadlines.lock().gap(timer)
     }
 
     fn status(&self) -> Status {

@@ -53,7 +53,7 @@ fn key(id: &str) -> InstanceKey {
 fn leased(id: &str) -> Register {
     let spec = Spec::new("orders".parse().unwrap(), Origin::Native);
     let spec = Spec { address: "127.0.0.1".parse().ok(), lease: Some(TTL), ..spec };
-    Register { key: key(id), spec, checks: Vec::new(), keep_other_checks: false }
+    Register { key: key(id), spec, checks: Vec::new(), keep_other_checks: false, is_leaving: false }
 }
 
 /// An instance whose checks' failing takes pages to write down.

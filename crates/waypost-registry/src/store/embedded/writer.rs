@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashSet;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -13,7 +13,7 @@ use super::Shared;
 use super::sqlite::{Batch, Database};
 use crate::catalog::{Commit, Draft, Timer};
 use crate::model::Owner;
-use crate::{Caller, Catalog, Command, Error, STALL};
+use crate::{Catalog, Error, STALL};
 
 const MAX_REQUESTS: usize = 512;
 const MAX_TIMEOUTS: usize = 4096;
@@ -23,12 +23,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// How often a disk that refused a write is tried again, if nobody else tries it.
 const RETRY: Duration = Duration::from_secs(1);
 
-pub(super) struct Request {
-    pub caller: Caller,
-    pub commands: Vec<Command>,
-    pub reply: oneshot::Sender<Outcome>,
-}
-
+type Request = crate::store::queue::Request<()>;
 type Outcome = Result<(), Error>;
 
 pub(super) struct Writer {
@@ -182,7 +177,7 @@ fn draft(
         let needs_disk = |command| draft.catalog().needs_storing(command);
         match refusal {
             Some(refusal) if request.commands.iter().any(needs_disk) => Err(refusal.clone()),
-            _ => draft.run(request.caller, &request.commands),
+            _ => draft.run(&request.caller, &request.commands),
         }
     };
     let outcomes = requests.iter().map(run).collect();

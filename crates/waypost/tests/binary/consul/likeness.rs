@@ -6,10 +6,10 @@ use waypost_testkit::{Reply, client, run};
 
 use crate::support::*;
 
-async fn conforms(http: &str, dns: &str) {
+pub async fn conforms(server: &waypost_testkit::Server) {
     let mut suite = command("python3", "-B");
     suite.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../conformance/consul_api.py"));
-    suite.args(["--http", http, "--dns", dns]);
+    suite.args(["--http", &server.http.to_string(), "--dns", &server.dns.to_string()]);
     let report = run(suite).await.success();
     assert!(report.ends_with(" passed, 0 failed\n"), "{report}");
 }
@@ -19,7 +19,7 @@ async fn conforms(http: &str, dns: &str) {
 async fn the_conformance_cases_pass() {
     let folder = tempfile::tempdir().unwrap();
     let server = waypost_testkit::Server::start(serve_from(folder.path(), "")).await;
-    conforms(&server.http.to_string(), &server.dns.to_string()).await;
+    conforms(&server).await;
 }
 
 const SELECTORS: [&str; 14] = [

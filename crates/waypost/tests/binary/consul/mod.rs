@@ -9,6 +9,8 @@ mod likeness;
 use serde_json::Value;
 use waypost_testkit::{Reply, Server};
 
+pub use self::likeness::conforms;
+
 async fn try_put(server: &Server, path: &str, body: Value) -> Reply {
     Reply::to(server.request(&format!("PUT /v1/{path}")).json(&body)).await
 }

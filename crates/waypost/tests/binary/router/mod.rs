@@ -16,6 +16,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic_health::server::HealthReporter;
 use waypost_testkit::{Reply, Server, client, in_time};
 
+pub use self::traffic::Load;
 use crate::support::*;
 
 async fn listen() -> (TcpListener, u16) {
@@ -24,7 +25,7 @@ async fn listen() -> (TcpListener, u16) {
     (listener, port)
 }
 
-async fn app(app: Router) -> u16 {
+pub async fn app(app: Router) -> u16 {
     let (listener, port) = listen().await;
     tokio::spawn(async { axum::serve(listener, app).await });
     port

@@ -14,13 +14,16 @@ use crate::run::{INSTANCE, runner};
 use crate::support::*;
 
 /// Counts the answers to `call`, which panics at a failure, by who gave them.
-struct Load {
-    answers: RefCell<BTreeMap<String, usize>>,
+pub struct Load {
+    pub answers: RefCell<BTreeMap<String, usize>>,
     sent: Cell<usize>,
 }
 
 impl Load {
-    async fn of(call: impl AsyncFn(usize) -> String, meanwhile: impl AsyncFnOnce(&Self)) -> Self {
+    pub async fn of(
+        call: impl AsyncFn(usize) -> String,
+        meanwhile: impl AsyncFnOnce(&Self),
+    ) -> Self {
         let (load, is_over) =
             (Self { answers: RefCell::default(), sent: Cell::new(0) }, Cell::new(false));
         let keep_calling = async |_| {
@@ -39,7 +42,7 @@ impl Load {
         load
     }
 
-    async fn goes_on(&self) {
+    pub async fn goes_on(&self) {
         let before = self.sent.get();
         eventually("more requests", async || self.sent.get() >= before + 300).await;
     }

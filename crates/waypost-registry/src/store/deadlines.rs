@@ -26,7 +26,12 @@ struct Running {
     place: Place,
     /// Whether a stall has given it a full period since it was last renewed.
     excused: bool,
+    /// The time between its last two renewals.
+    gap: Option<Duration>,
 }
+
+/// Renewals that come closer together than this are parts of one heartbeat.
+const LEAST_GAP: Duration = Duration::from_millis(20);
 
 impl Deadlines {
     pub fn of(catalog: &Catalog, now: Instant) -> Self {
@@ -41,9 +46,7 @@ impl Deadlines {
     pub fn follow(&mut self, owner: &Owner, before: &Catalog, after: &Catalog, now: Instant) {
         let wanted = after.timers(owner);
         for (timer, _) in before.timers(owner).iter().filter(|it| !wanted.contains(it)) {
-            if let Some(running) = self.running.remove(timer) {
-                self.queue.remove(&running.place);
-            }
+            self.stop(timer);
         }
         for (timer, period) in wanted {
             if !self.running.contains_key(&timer) {
@@ -52,17 +55,38 @@ impl Deadlines {
         }
     }
 
+    pub fn stop(&mut self, timer: &Timer) {
+        if let Some(running) = self.running.remove(timer) {
+            self.queue.remove(&running.place);
+        }
+    }
+
+    /// Makes `timer` run out at `deadline`, whether or not it was running.
+    pub fn set(&mut self, timer: Timer, deadline: Instant) {
+        self.stop(&timer);
+        self.start(timer, Duration::ZERO, deadline);
+    }
+
+    pub fn gap(&self, timer: &Timer) -> Option<Duration> {
+        self.running.get(timer)?.gap
+    }
+
     fn start(&mut self, timer: Timer, period: Duration, now: Instant) {
         self.next_serial += 1;
         let place = (now + period, self.next_serial);
         self.queue.insert(place, timer.clone());
-        self.running.insert(timer, Running { deadline: place.0, period, place, excused: false });
+        self.running
+            .insert(timer, Running { deadline: place.0, period, place, excused: false, gap: None });
     }
 
     /// Gives each timer its full period again, and says whether all were still running.
     pub fn renew(&mut self, timers: &[Timer], now: Instant) -> bool {
         let renew = |timer| {
             let running = self.running.get_mut(timer)?;
+            let gap = (now + running.period).saturating_duration_since(running.deadline);
+            if gap >= LEAST_GAP && !running.excused {
+                running.gap = Some(gap);
+            }
             (running.deadline, running.excused) = (now + running.period, false);
             Some(())
         };

@@ -1,0 +1,217 @@
+//! Finds what breaks discovery in the data.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use waypost_core::api::{Cause, Diagnosis, Event, Finding};
+use waypost_core::{Address, Name};
+use waypost_registry::{Entry, Pulse, Registry};
+
+use super::{rounded, seconds, spare_beats};
+use crate::Setup;
+
+/// How far back history is looked at, and how often something must recur in that time.
+const LATELY: Duration = Duration::from_secs(10 * 60);
+const OFTEN: usize = 3;
+const MAX_OF_A_KIND: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    LoopbackAddress,
+    ContestedId,
+    Unmonitored,
+    SlowHeartbeats,
+    Flapping,
+    SimilarNames,
+    ChangingMeta,
+    Unregistered,
+}
+
+impl Kind {
+    fn word_and_remedy(self) -> (&'static str, &'static str) {
+        match self {
+            Self::LoopbackAddress => (
+                "loopback_address",
+                "Register an address that other hosts reach, or leave it out to use the caller's.",
+            ),
+            Self::ContestedId => {
+                ("contested_id", "Give each instance an ID of its own, or leave the ID out.")
+            }
+            Self::Unmonitored => (
+                "unmonitored",
+                "Give it a ttl and heartbeats, or a check. `waypost run` does the first.",
+            ),
+            Self::SlowHeartbeats => {
+                ("slow_heartbeats", "Beat at least three times in each TTL, or raise the TTL.")
+            }
+            Self::Flapping => (
+                "flapping",
+                "Look at `waypost events`. If it is the check that is unsteady, raise its timeout, rise and fall.",
+            ),
+            Self::SimilarNames => (
+                "similar_names",
+                "Use one spelling. Letter case is ignored, but other separators make another service.",
+            ),
+            Self::ChangingMeta => (
+                "changing_meta",
+                "Keep timestamps and counters out of meta and tags: each change is stored, and wakes every watcher.",
+            ),
+            Self::Unregistered => (
+                "unregistered",
+                "Start the service, or correct the name or the namespace in its callers.",
+            ),
+        }
+    }
+}
+
+/// The first problem of each kind in each service, and how many more instances have it.
+#[derive(Default)]
+struct Chart(BTreeMap<(Kind, Name), (String, usize)>);
+
+impl Chart {
+    fn note(&mut self, kind: Kind, service: &Name, problem: impl FnOnce() -> String) {
+        let entry = self.0.entry((kind, service.clone()));
+        entry.and_modify(|(_, more)| *more += 1).or_insert_with(|| (problem(), 0));
+    }
+}
+
+/// Looks at the services in `namespace` that are `visible`.
+pub(crate) fn examine(
+    registry: &Registry,
+    setup: &Setup,
+    namespace: &Name,
+    visible: impl Fn(&Name) -> bool,
+) -> Diagnosis {
+    let (catalog, mut chart) = (std::sync::Arc::clone(&registry.catalog()), Chart::default());
+    let mut spellings = BTreeMap::<_, Vec<_>>::new();
+    for view in catalog.services(namespace).into_iter().filter(|view| visible(&view.key().name)) {
+        let known = spellings.entry(skeleton(&view.key().name)).or_default();
+        for entry in view.entries() {
+            examine_instance(registry, setup, entry, &mut chart);
+            let spelling = &entry.record.spec.service;
+            if !known.iter().any(|it: &&Name| it.as_str() == spelling.as_str()) {
+                known.push(spelling);
+            }
+        }
+    }
+    for names in spellings.values().filter(|names| names.len() > 1) {
+        chart.note(Kind::SimilarNames, names[0], || format!("it is registered as {names:?}"));
+    }
+    for (service, count) in registry.unmet_demand() {
+        if service.namespace == *namespace && visible(&service.name) {
+            let like =
+                spellings.get(&skeleton(&service.name)).map(|it| format!("; there is {:?}", it[0]));
+            let problem = format!("it has no instance, and callers ask for it ({count} lately)");
+            chart.note(Kind::Unregistered, &service.name, || problem + &like.unwrap_or_default());
+        }
+    }
+    let is_recent = |it: &Event| it.time.elapsed().unwrap_or_default() < LATELY;
+    let events = registry
+        .history(usize::MAX, |it| it.namespace.as_ref() == Some(namespace) && is_recent(it));
+    let mut stories = BTreeMap::<_, Vec<_>>::new();
+    for event in &events {
+        if let (Some(service), Some(id)) =
+            (event.service.as_ref().filter(|it| visible(it)), &event.id)
+        {
+            stories.entry((service, id, &event.node)).or_default().push(event);
+        }
+    }
+    stories
+        .iter()
+        .for_each(|((service, id, _), story)| examine_story(service, id, story, &mut chart));
+    chart.into()
+}
+
+fn examine_instance(registry: &Registry, setup: &Setup, entry: &Entry, chart: &mut Chart) {
+    let (record, id) = (&entry.record, &entry.record.key.id);
+    let service = &record.spec.service;
+    if let Some(stranger) = record.registrant.filter(|ip| *ip != setup.own_address)
+        && let Some(address) = entry.address().filter(|it| is_loopback(it))
+    {
+        chart.note(Kind::LoopbackAddress, service, || {
+            format!("{id} is at {address}, but was registered from {stranger}")
+        });
+    }
+    if record.spec.lease.is_none() && record.checks.is_empty() {
+        chart.note(Kind::Unmonitored, service, || {
+            format!("{id} has neither lease nor check, so it stays listed when it dies")
+        });
+    }
+    if let Some(Pulse { ttl, period: Some(period) }) = registry.pulse(&record.key)
+        && spare_beats(ttl, period) == 0
+    {
+        let (period, ttl) = (seconds(rounded(period)), seconds(ttl));
+        chart.note(Kind::SlowHeartbeats, service, || {
+            format!("{id} beats every {period} on a TTL of {ttl}, so one lost beat takes it out")
+        });
+    }
+}
+
+/// `story` is one instance's recent events, oldest first.
+fn examine_story(service: &Name, id: &Name, story: &[&Event], chart: &mut Chart) {
+    let count = |is_meant: &dyn Fn(&Event) -> bool| story.iter().filter(|it| is_meant(it)).count();
+    let mut places: Vec<_> =
+        story.iter().filter_map(|it| registration(it)).map(|it| it.0).collect();
+    places.dedup();
+    if let Some([a, b, ..]) = places.windows(3).find(|it| it[0] == it[2]) {
+        chart
+            .note(Kind::ContestedId, service, || format!("{id} is claimed in turn by {a} and {b}"));
+    }
+    let is_silence = |it: &Event| it.cause == Cause::Expired || it.detail.contains("TTL expired");
+    let (silences, failures) =
+        (count(&is_silence), count(&|it| matches!(it.cause, Cause::CheckFailed | Cause::Refused)));
+    if silences >= OFTEN {
+        chart.note(Kind::SlowHeartbeats, service, || {
+            format!("the TTL of {id} ran out {silences} times in ten minutes, and it came back")
+        });
+    } else if failures >= OFTEN {
+        chart.note(Kind::Flapping, service, || {
+            format!("{id} turned critical {failures} times in ten minutes")
+        });
+    }
+    let rewrites = count(&|it| {
+        registration(it)
+            .is_some_and(|(_, changed)| changed.contains("meta") || changed.contains("tags"))
+    });
+    if rewrites >= OFTEN {
+        chart.note(Kind::ChangingMeta, service, || {
+            format!("{id} changed its meta or tags {rewrites} times in ten minutes")
+        });
+    }
+}
+
+/// Where a registration put the instance, and which of its fields it changed.
+fn registration(event: &Event) -> Option<(&str, &str)> {
+    let detail = event
+        .detail
+        .strip_prefix("at ")
+        .filter(|_| matches!(event.cause, Cause::Registered | Cause::Updated))?;
+    Some(detail.split_once("; changed ").unwrap_or((detail, "")))
+}
+
+fn is_loopback(address: &Address) -> bool {
+    address.ip().is_some_and(|ip| ip.is_loopback()) || address.host_name() == Some("localhost")
+}
+
+fn skeleton(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['-', '_', '.', ' '], "")
+}
+
+impl From<Chart> for Diagnosis {
+    fn from(chart: Chart) -> Self {
+        let (mut diagnosis, mut listed) = (Self::default(), BTreeMap::<_, usize>::new());
+        for ((kind, service), (problem, more)) in chart.0 {
+            if *listed.entry(kind).and_modify(|count| *count += 1).or_default() >= MAX_OF_A_KIND {
+                diagnosis.omitted += 1;
+                continue;
+            }
+            let (mut finding, (word, remedy)) = (Finding::default(), kind.word_and_remedy());
+            finding.problem =
+                if more == 0 { problem } else { format!("{problem} (and {more} more)") };
+            (finding.kind, finding.service, finding.remedy) =
+                (word.into(), service.to_string(), remedy.into());
+            diagnosis.findings.push(finding);
+        }
+        diagnosis
+    }
+}

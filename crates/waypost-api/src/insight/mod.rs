@@ -1,0 +1,53 @@
+//! What the catalog and its history add up to, for people.
+
+mod absences;
+mod doctor;
+mod window;
+
+use std::time::Duration;
+
+use waypost_core::Selector;
+use waypost_core::api::Explanation;
+use waypost_registry::Registry;
+use waypost_registry::model::ServiceKey;
+
+pub(crate) use self::doctor::examine;
+use crate::Setup;
+
+pub(crate) fn explain(registry: &Registry, setup: &Setup, service: &ServiceKey) -> Explanation {
+    let (view, mut it) = (registry.catalog().view(service), Explanation::default());
+    (it.service, it.fit) = (view.key().name.to_string(), view.select(&Selector::default()).count());
+    it.absent = absences::of(registry, &view);
+    (it.windows, it.notes) = window::of(registry, setup, &view);
+    it
+}
+
+/// A measured time, without the noise of the measuring.
+fn rounded(time: Duration) -> Duration {
+    let step = if time < Duration::from_secs(1) { 10 } else { 100 };
+    Duration::from_millis((time.as_millis() as u64 + step / 2) / step * step)
+}
+
+/// How many heartbeats in a row can be lost without the TTL running out.
+fn spare_beats(ttl: Duration, period: Duration) -> u128 {
+    ttl.as_millis().div_ceil(rounded(period).as_millis().max(1)).saturating_sub(2)
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{} s", time.as_millis() as f64 / 1000.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_beat_that_comes_exactly_at_the_deadline_is_too_late() {
+        let spare =
+            |ttl, period| spare_beats(Duration::from_secs(ttl), Duration::from_millis(period));
+        assert_eq!(
+            [spare(10, 3004), spare(9, 2998), spare(10, 5000), spare(10, 11_000)],
+            [2, 1, 0, 0]
+        );
+    }
+}

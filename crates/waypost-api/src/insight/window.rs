@@ -1,0 +1,86 @@
+//! How long a dead instance could keep getting traffic, layer by layer.
+
+use std::time::Duration;
+
+use waypost_core::api::{Layer, Window};
+use waypost_registry::model::CheckKind;
+use waypost_registry::{Entry, Pulse, Registry, ServiceView};
+
+use super::{rounded, seconds, spare_beats};
+use crate::Setup;
+
+/// The windows, and notes on them.
+pub(super) fn of(
+    registry: &Registry,
+    setup: &Setup,
+    view: &ServiceView,
+) -> (Vec<Window>, Vec<String>) {
+    let noticing = view.entries().iter().map(|entry| (entry, noticing(registry, entry)));
+    let slowest = noticing.max_by_key(|(_, layers)| total(layers).unwrap_or(Duration::MAX));
+    let Some((entry, noticing)) = slowest else { return Default::default() };
+    let window = |caller: &str, last: Layer| {
+        let mut window = Window::default();
+        window.layers = noticing.iter().cloned().chain([last]).collect();
+        (window.caller, window.total) = (caller.to_owned(), total(&window.layers));
+        window
+    };
+    let dns = setup.dns_ttl.map(|ttl| window("dns", Layer::new("DNS TTL", Some(ttl))));
+    let pushed = ["watch", "router"].map(|it| window(it, Layer::new("push", Some(Duration::ZERO))));
+    (dns.into_iter().chain(pushed).collect(), notes(registry, setup, view, entry))
+}
+
+fn total(layers: &[Layer]) -> Option<Duration> {
+    layers.iter().map(|layer| layer.time).sum()
+}
+
+/// The quickest of the ways in which the registry would learn that `entry` has fallen silent.
+fn noticing(registry: &Registry, entry: &Entry) -> Vec<Layer> {
+    let silence = |name: String, ttl: Duration| {
+        let slack = Some(registry.time_to_expire(ttl) - ttl).filter(|slack| !slack.is_zero());
+        let slack = slack.map(|slack| Layer::new("etcd's lease timing", Some(slack)));
+        [Layer::new(name, Some(ttl))].into_iter().chain(slack).collect()
+    };
+    // A node's checks say nothing of whether the instance itself is alive.
+    let checks = entry.record.checks.iter().filter_map(|check| match &check.kind {
+        CheckKind::Stored => None,
+        CheckKind::Ttl(ttl) => Some(silence(format!("TTL of the check {}", check.name), *ttl)),
+        CheckKind::Probed(probe) => {
+            let rounds = probe.interval.max(probe.timeout).saturating_mul(probe.fall);
+            let name = format!("{} × the interval of the check {}", probe.fall, check.name);
+            Some(vec![
+                Layer::new(name, Some(rounds)),
+                Layer::new("its timeout", Some(probe.timeout)),
+            ])
+        }
+    });
+    let lease = entry.record.spec.lease.map(|ttl| silence("lease".to_owned(), ttl));
+    let quickest = lease.into_iter().chain(checks).min_by_key(|layers| total(layers));
+    quickest.unwrap_or_else(|| vec![Layer::new("neither lease nor check", None)])
+}
+
+fn notes(registry: &Registry, setup: &Setup, view: &ServiceView, slowest: &Entry) -> Vec<String> {
+    let (key, count) = (&slowest.record.key, view.entries().len());
+    let mut notes = vec![format!("These are for {}, whose death would be noticed last.", key.id)];
+    if let Some(Pulse { ttl, period: Some(period) }) = registry.pulse(key) {
+        let lost = match spare_beats(ttl, period) {
+            0 => "no lost beat".to_owned(),
+            1 => "one lost beat".to_owned(),
+            2 => "two lost beats".to_owned(),
+            more => format!("{more} lost beats"),
+        };
+        notes.push(format!("A beat every {} survives {lost}.", seconds(rounded(period))));
+    }
+    let held = view.entries().iter().filter(|it| registry.is_held(&it.record.key)).count();
+    if held > 0 {
+        notes.push(format!(
+            "{held} of {count} hold a connection here, so their crash is noticed at once."
+        ));
+    }
+    notes.push(format!(
+        "Within its window the router retries a failed connect elsewhere, and reports it. A frozen \
+         instance costs a request up to {}.",
+        seconds(setup.router_timeout)
+    ));
+    notes.push("A caller's own cache or kept connection adds to these.".to_owned());
+    notes
+}

@@ -1,0 +1,134 @@
+//! Follows the engine's events, and compares with its list at the start and on a timer.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+use waypost_core::Instance;
+
+use super::Shared;
+use super::container::Container;
+use super::engine::{Engine, Event, Events};
+use super::placement::names;
+use super::probe::Probe;
+use crate::Error;
+use crate::backends::source::{Listing, Source};
+
+/// How long a missed event can go unnoticed.
+const PASS: Duration = Duration::from_secs(10);
+const INSPECTIONS_AT_ONCE: usize = 8;
+
+/// One run of a container: its ID, and when it was started.
+type Run = (String, String);
+
+pub(super) struct Following {
+    engine: Engine,
+    events: Events,
+    containers: BTreeMap<String, Container>,
+    stopping: HashSet<Run>,
+    /// By run, and by the address that is tried.
+    probes: HashMap<(Run, String), Probe>,
+    answered: Arc<Notify>,
+    next_pass: Option<Instant>,
+}
+
+fn run_of(container: &Container) -> Run {
+    (container.id.clone(), container.state.started_at.clone())
+}
+
+impl Following {
+    pub async fn start(shared: Arc<Shared>) -> Result<Self, Error> {
+        let engine = Engine::connect(shared).await?;
+        let events = engine.events().await?;
+        let (containers, stopping, probes, answered, next_pass) = Default::default();
+        Ok(Self { engine, events, containers, stopping, probes, answered, next_pass })
+    }
+
+    async fn compare_with_list(&mut self) -> Result<(), Error> {
+        let listed = self.engine.list().await?;
+        let exists: HashSet<_> = listed.iter().map(|it| it.id.clone()).collect();
+        self.containers.retain(|id, _| exists.contains(id));
+        // One that has stopped is looked at once, for the names that its project holds.
+        let is_settled = |id: &String| self.containers.get(id).is_some_and(|it| !it.is_running());
+        let doubtful = listed.into_iter().filter(|it| it.state != "exited" || !is_settled(&it.id));
+        let (doubtful, engine): (Vec<_>, _) =
+            (doubtful.map(|it| it.id).collect(), self.engine.clone());
+        let inspect = move |id: String| {
+            let engine = engine.clone();
+            async move { engine.inspect(&id).await.map(|found| (id, found)) }
+        };
+        let mut found = stream::iter(doubtful).map(inspect).buffer_unordered(INSPECTIONS_AT_ONCE);
+        while let Some((id, container)) = found.try_next().await? {
+            self.set(id, container);
+        }
+        self.next_pass = Some(Instant::now() + PASS);
+        Ok(())
+    }
+
+    /// What takes a container out is applied as it stands, since asking about one that is being
+    /// torn down has to wait for that to end.
+    async fn apply(&mut self, event: Event) -> Result<(), Error> {
+        let Some(id) = event.container() else { return Ok(()) };
+        match (event.action.as_str(), self.containers.get_mut(id)) {
+            ("kill", Some(it)) => {
+                self.stopping.extend(event.signal().filter(|s| it.stops_at(s)).map(|_| run_of(it)));
+            }
+            ("die", Some(it)) => it.state.running = false,
+            ("disconnect", Some(it)) if !it.is_running() => {}
+            ("destroy", _) => self.set(id.clone(), None),
+            _ => self.set(id.clone(), self.engine.inspect(id).await?),
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, id: String, container: Option<Container>) {
+        match container {
+            Some(container) => self.containers.insert(id, container),
+            None => self.containers.remove(&id),
+        };
+    }
+
+    fn listing(&mut self) -> Listing {
+        let Shared { rules, roster, .. } = &*self.engine.shared;
+        let (mut probes, stopping) =
+            (std::mem::take(&mut self.probes), std::mem::take(&mut self.stopping));
+        let describe = |(container, mut instance): (&Container, Instance)| {
+            let verdict = container.verdict().unwrap_or_else(|| {
+                let key = (run_of(container), instance.authority());
+                let start = || {
+                    Probe::start(instance.authority(), rules.is_published(), self.answered.clone())
+                };
+                let probe = probes.remove(&key).unwrap_or_else(start);
+                self.probes.entry(key).or_insert(probe).verdict()
+            });
+            (instance.health, instance.checks) = (verdict.health, vec![verdict]);
+            instance.draining = stopping.contains(&run_of(container));
+            self.stopping.extend(instance.draining.then(|| run_of(container)));
+            (names(container).0.map(str::to_owned), instance)
+        };
+        roster.lock().call(&self.containers, rules).into_iter().map(describe).collect()
+    }
+}
+
+impl Source<Listing> for Following {
+    async fn next(&mut self) -> Result<Listing, Error> {
+        let Some(next_pass) = self.next_pass else {
+            self.compare_with_list().await?;
+            // Containers that were serving all along must not seem to have failed.
+            self.listing();
+            for probe in self.probes.values_mut() {
+                probe.first_attempt().await;
+            }
+            return Ok(self.listing());
+        };
+        tokio::select! {
+            event = self.events.next() => self.apply(event?).await?,
+            () = self.answered.notified() => {}
+            () = sleep_until(next_pass) => self.compare_with_list().await?,
+        }
+        Ok(self.listing())
+    }
+}

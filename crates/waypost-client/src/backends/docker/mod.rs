@@ -1,0 +1,88 @@
+//! The containers of a Docker engine. The platform does the registering.
+
+mod container;
+mod engine;
+mod following;
+mod placement;
+mod probe;
+mod roster;
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use waypost_core::Instance;
+
+use self::following::Following;
+use self::placement::Rules;
+use self::roster::Roster;
+use super::Locator;
+use super::servers::Servers;
+use super::source::{Listing, changed_services, updates};
+use crate::{AllUpdates, Backend, Error, Query, Updates};
+
+const SOCKET: &str = "/var/run/docker.sock";
+
+pub(super) struct Docker(Arc<Shared>);
+
+/// What outlasts a connection to the engine.
+struct Shared {
+    servers: Servers,
+    rules: Rules,
+    /// The only namespace that is wanted, if the URL names one.
+    namespace: Option<String>,
+    roster: Mutex<Roster>,
+}
+
+impl Docker {
+    pub fn at(mut locator: Locator) -> Result<Self, Error> {
+        let servers = match locator.has_hosts() {
+            true => Servers::new(&mut locator, 2375)?,
+            false => Servers::on_socket(&socket(locator.take_path())?)?,
+        };
+        let (rules, namespace) = (Rules::new(&mut locator)?, locator.take_option("namespace"));
+        locator.finish()?;
+        Ok(Self(Arc::new(Shared { servers, rules, namespace, roster: Mutex::default() })))
+    }
+
+    fn listings(&self) -> BoxStream<'static, Result<Listing, Error>> {
+        updates(Following::start(self.0.clone()))
+    }
+}
+
+fn socket(given: String) -> Result<String, Error> {
+    match std::env::var("DOCKER_HOST").unwrap_or_default() {
+        _ if !given.is_empty() => Ok(given),
+        host if host.is_empty() => Ok(SOCKET.to_owned()),
+        host => host.strip_prefix("unix://").map(str::to_owned).ok_or_else(|| {
+            Error::invalid("DOCKER_HOST is not a socket; name the engine as docker://HOST:PORT")
+        }),
+    }
+}
+
+fn is_same_namespace(a: Option<&str>, b: Option<&str>) -> bool {
+    a.unwrap_or("default").eq_ignore_ascii_case(b.unwrap_or("default"))
+}
+
+impl Backend for Docker {
+    fn watch(&self, query: &Query) -> Result<Updates, Error> {
+        let (service, wanted) = (query.service.clone(), self.0.namespace.clone());
+        let pick = move |(namespace, instance): (Option<String>, Instance)| {
+            let is_here = is_same_namespace(namespace.as_deref(), wanted.as_deref());
+            (is_here && instance.service.eq_ignore_ascii_case(&service)).then_some(instance)
+        };
+        Ok(self.listings().map_ok(move |all| all.into_iter().filter_map(&pick).collect()).boxed())
+    }
+
+    fn watch_all(&self, _only: &[String]) -> Result<AllUpdates, Error> {
+        let wanted = self.0.namespace.clone();
+        let narrow = move |mut all: Listing| {
+            all.retain(|it| {
+                wanted.is_none() || is_same_namespace(it.0.as_deref(), wanted.as_deref())
+            });
+            all
+        };
+        Ok(changed_services(self.listings().map_ok(narrow).boxed()))
+    }
+}

@@ -1,0 +1,146 @@
+//! What a client is told of one name: a listener that leads to a cluster, and that one's endpoints.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::net::lookup_host;
+use tokio::time::timeout;
+use waypost_core::{Name, Selector};
+use waypost_registry::model::{ServiceKey, is_link_local};
+use waypost_registry::{Entry, ServiceView};
+
+use crate::messages::*;
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
+const EDS: i32 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Listener,
+    Cluster,
+    Endpoints,
+}
+
+impl Kind {
+    pub fn of(type_url: &str) -> Option<Self> {
+        [Self::Listener, Self::Cluster, Self::Endpoints]
+            .into_iter()
+            .find(|it| it.type_url() == type_url)
+    }
+
+    pub fn type_url(self) -> &'static str {
+        match self {
+            Self::Listener => "type.googleapis.com/envoy.config.listener.v3.Listener",
+            Self::Cluster => "type.googleapis.com/envoy.config.cluster.v3.Cluster",
+            Self::Endpoints => "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment",
+        }
+    }
+}
+
+/// What follows `xds:///`: `SERVICE[.NAMESPACE][:PORT]`, with the name of a port.
+pub(crate) struct Target {
+    pub service: ServiceKey,
+    port: Option<Name>,
+}
+
+impl Target {
+    pub fn parse(name: &str) -> Option<Self> {
+        let label = |text: &str| text.parse().ok().filter(Name::is_dns_label);
+        let (name, port) = match name.split_once(':') {
+            Some((name, port)) => (name, Some(label(port)?)),
+            None => (name, None),
+        };
+        let (name, namespace) = match name.split('.').collect::<Vec<_>>()[..] {
+            [name] => (name, "default"),
+            [name, namespace] | [name, namespace, "svc", ..] => (name, namespace),
+            _ => return None,
+        };
+        Some(Self {
+            service: ServiceKey { namespace: label(namespace)?, name: label(name)? },
+            port,
+        })
+    }
+
+    /// As in DNS, any name is accepted for an instance that names no ports.
+    fn port_of(&self, entry: &Entry) -> Option<u16> {
+        let spec = &entry.record.spec;
+        let port = match &self.port {
+            Some(name) if !spec.ports.is_empty() => *spec.ports.get(name)?,
+            _ => spec.port,
+        };
+        (port != 0).then_some(port)
+    }
+}
+
+fn pack(type_url: &str, message: &impl Message) -> Any {
+    Any { type_url: type_url.to_owned(), value: message.encode_to_vec() }
+}
+
+pub(crate) fn listener(name: &str) -> Any {
+    let filter = |path| format!("type.googleapis.com/envoy.extensions.filters.{path}");
+    let route =
+        Route { r#match: RouteMatch::default(), route: RouteAction { cluster: name.into() } };
+    let host = VirtualHost { name: name.into(), domains: vec!["*".into()], routes: vec![route] };
+    let router = pack(&filter("http.router.v3.Router"), &());
+    let manager = HttpConnectionManager {
+        route_config: RouteConfiguration { name: name.into(), virtual_hosts: vec![host] },
+        http_filters: vec![HttpFilter { name: "router".into(), typed_config: router }],
+    };
+    let manager =
+        pack(&filter("network.http_connection_manager.v3.HttpConnectionManager"), &manager);
+    let listener =
+        Listener { name: name.into(), api_listener: ApiListener { api_listener: manager } };
+    pack(Kind::Listener.type_url(), &listener)
+}
+
+pub(crate) fn cluster(name: &str) -> Any {
+    pack(
+        Kind::Cluster.type_url(),
+        &Cluster { name: name.into(), r#type: EDS, ..Cluster::default() },
+    )
+}
+
+pub(crate) fn has_host_names(view: &ServiceView) -> bool {
+    view.entries().iter().filter_map(Entry::address).any(|address| address.ip().is_none())
+}
+
+/// Clients refuse a host name or a repeated address, and heed only the weights of localities. So
+/// names are resolved here, and the instances of each weight form a locality.
+pub(crate) async fn endpoints(name: &str, target: &Target, view: &ServiceView) -> Any {
+    let (fit, locate) = (Selector::default(), async |entry: &Entry| {
+        let (address, port) = (entry.address()?, target.port_of(entry)?);
+        let socket = match address.ip() {
+            Some(ip) => SocketAddr::new(ip, port),
+            None => resolve(address.with_port(port)).await?,
+        };
+        Some((socket, entry.weight().max(1)))
+    });
+    let located: Vec<_> = view.select(&fit).map(locate).collect();
+    let weights: BTreeMap<_, _> = join_all(located).await.into_iter().flatten().collect();
+    let mut localities = BTreeMap::new();
+    for (socket, weight) in weights {
+        let it = localities.entry(weight).or_insert_with(|| LocalityLbEndpoints {
+            locality: Locality { sub_zone: format!("weight-{weight}") },
+            ..LocalityLbEndpoints::default()
+        });
+        let socket_address =
+            SocketAddress { address: socket.ip().to_string(), port_value: socket.port().into() };
+        it.lb_endpoints
+            .push(LbEndpoint { endpoint: Endpoint { address: Address { socket_address } } });
+        it.load_balancing_weight = it.load_balancing_weight.saturating_add(weight.into());
+    }
+    let endpoints = localities.into_values().collect();
+    pack(
+        Kind::Endpoints.type_url(),
+        &ClusterLoadAssignment { cluster_name: name.into(), endpoints },
+    )
+}
+
+async fn resolve(authority: String) -> Option<SocketAddr> {
+    let found = timeout(RESOLVE_TIMEOUT, lookup_host(authority)).await.ok()?.ok()?;
+    // IPv4 sorts first, and the choice does not depend on the order of the answer.
+    found.filter(|socket| !is_link_local(socket.ip())).min()
+}

@@ -1,0 +1,52 @@
+//! `wait`.
+
+use std::time::Duration;
+
+use clap::Args;
+use waypost_client::{Discovery, Selector};
+
+use super::Common;
+use crate::exit::Failure;
+use crate::output;
+
+#[derive(Args)]
+pub struct Wait {
+    /// The service's name
+    service: String,
+    /// How many instances must be fit for traffic
+    #[arg(long, default_value_t = 1)]
+    count: usize,
+    /// Count only instances with this tag; each one given must match
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Vec<String>,
+    /// How long to wait
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Wait {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let selector = self.tags.iter().fold(Selector::default(), Selector::tag);
+        let service = Discovery::new(self.common.server()?).service(&self.service);
+        let instancer = service.selector(selector).watch()?;
+        let mut events = instancer.subscribe();
+        let enough = async { while !events.recv().await.is_ok_and(|it| it.len() >= self.count) {} };
+        _ = tokio::time::timeout(self.timeout, enough).await;
+        let fit = instancer.ready(Duration::ZERO).await?;
+        let tally = format!("{} has {} instances fit for traffic", self.service, fit.len());
+        if fit.len() < self.count {
+            let waited = humantime::format_duration(self.timeout);
+            return Err(Failure::NothingFound(format!(
+                "after {waited}, {tally}, not {}",
+                self.count
+            ))
+            .into());
+        }
+        match self.common.json {
+            true => Ok(output::json(&serde_json::json!({ "instances": &*fit }))?),
+            false => Ok(output::line(&tally)?),
+        }
+    }
+}

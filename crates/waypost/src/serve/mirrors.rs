@@ -1,0 +1,51 @@
+//! `--docker` and `[[sync]]`: mirrors that run inside the server.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::future::join_all;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use waypost_registry::Registry;
+
+use crate::exit::Failure;
+use crate::sync::{Destination, Mirror, Plan};
+
+/// How long sources get to correct what was stored, before callers are let in.
+const HEAD_START: Duration = Duration::from_secs(2);
+
+pub struct Mirrors {
+    running: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Mirrors {
+    pub async fn start(plans: &[Plan], registry: &Registry) -> anyhow::Result<Self> {
+        let mut mirrors: Vec<Mirror> = Vec::new();
+        for (number, plan) in (1..).zip(plans) {
+            let destination = plan
+                .to
+                .as_deref()
+                .map_or(Ok(Destination::Own(registry.clone())), Destination::at)?;
+            let mirror =
+                Mirror::new(plan, destination).with_context(|| format!("mirror {number}"))?;
+            if mirrors.iter().any(|earlier| earlier.name() == mirror.name()) {
+                let message =
+                    format!("two mirrors are called {:?}; give one another name", mirror.name());
+                return Err(Failure::BadInput(message).into());
+            }
+            mirrors.push(mirror);
+        }
+        let caught_up: Vec<_> =
+            mirrors.iter().map(|it| it.caught_up.clone().cancelled_owned()).collect();
+        let stop = CancellationToken::new();
+        let running = mirrors.into_iter().map(|mirror| mirror.run(stop.clone())).collect();
+        _ = tokio::time::timeout(HEAD_START, join_all(caught_up)).await;
+        Ok(Self { running, stop })
+    }
+
+    pub async fn stop(self) {
+        self.stop.cancel();
+        self.running.join_all().await;
+    }
+}

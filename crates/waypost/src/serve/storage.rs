@@ -1,0 +1,134 @@
+//! The flags that say where the catalog is kept.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::builder::BoolishValueParser;
+use clap::{ArgMatches, Args};
+use reqwest::Url;
+use waypost_core::Name;
+use waypost_registry::{EtcdOptions, Options, Registry};
+
+use crate::exit::Failure;
+
+#[derive(Args)]
+#[command(next_help_heading = "Storage")]
+pub struct Storage {
+    /// Where to store the catalog [default: `waypost` in your data folder]
+    #[arg(long, env = "WAYPOST_DATA_DIR", value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
+    /// Store nothing
+    #[arg(long, env = "WAYPOST_IN_MEMORY", value_parser = BoolishValueParser::new())]
+    in_memory: bool,
+    /// Be one server of a cluster, on the members of etcd at these URLs
+    #[arg(long, env = "WAYPOST_ETCD", value_name = "URLS", value_delimiter = ',', value_parser = member)]
+    etcd: Vec<Url>,
+    /// What the cluster's keys start with
+    #[arg(long, env = "WAYPOST_ETCD_PREFIX", value_name = "PREFIX", default_value = "/waypost/")]
+    etcd_prefix: String,
+    /// The user in etcd
+    #[arg(long, env = "WAYPOST_ETCD_USER", value_name = "NAME")]
+    etcd_user: Option<String>,
+    /// Its password, which is best given as a variable or in the configuration file
+    #[arg(long, env = "WAYPOST_ETCD_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
+    etcd_password: Option<String>,
+    /// The authority of etcd's certificates, in PEM [default: the system's]
+    #[arg(long, env = "WAYPOST_ETCD_CA", value_name = "FILE")]
+    etcd_ca: Option<PathBuf>,
+    /// The certificate to show to etcd
+    #[arg(long, env = "WAYPOST_ETCD_CERT", value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "WAYPOST_ETCD_KEY", value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
+}
+
+fn member(text: &str) -> Result<Url, &'static str> {
+    let text = text.trim();
+    let url =
+        if text.contains("://") { text.parse() } else { format!("http://{text}").parse::<Url>() };
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.path() == "/"
+    };
+    url.ok().filter(is_plain).ok_or("must be like http://10.0.0.1:2379, with no user and no path")
+}
+
+fn bad(message: impl Into<String>) -> Failure {
+    Failure::BadInput(message.into())
+}
+
+impl Storage {
+    /// Of the stores that are asked for, keeps the one from the source with the highest rank.
+    pub fn settle(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
+        let asked = [
+            ("in-memory", self.in_memory),
+            ("data-dir", self.data_dir.is_some()),
+            ("etcd", self.is_cluster()),
+        ];
+        let mut asked: Vec<_> =
+            asked.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect();
+        let rank = |flag: &str| std::cmp::Reverse(matches.value_source(&flag.replace('-', "_")));
+        asked.sort_by_key(|flag| rank(flag));
+        if let [first, second, ..] = asked[..]
+            && rank(first) == rank(second)
+        {
+            return Err(bad(format!(
+                "--{first} and --{second} contradict each other; give one of them"
+            )));
+        }
+        self.in_memory = asked.first() == Some(&"in-memory");
+        self.etcd.retain(|_| asked.first() == Some(&"etcd"));
+        Ok(())
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        !self.etcd.is_empty()
+    }
+
+    /// The registry, and where it is in words. `node` is that of this server's host.
+    pub async fn open(
+        &self,
+        node: Name,
+        max_watchers: usize,
+    ) -> anyhow::Result<(Registry, String)> {
+        if self.is_cluster() {
+            let place = format!("etcd, under {}", self.etcd_prefix);
+            return Ok((Registry::join(self.etcd_options(node)?, max_watchers).await?, place));
+        }
+        let folder = || self.data_dir.clone().or_else(|| Some(dirs::data_dir()?.join("waypost")));
+        let homeless = || bad("this user has no data folder; give --data-dir, or --in-memory");
+        let data_dir = (!self.in_memory).then(|| folder().ok_or_else(homeless)).transpose()?;
+        let place = data_dir.as_ref().map_or("in memory".to_owned(), |it| it.display().to_string());
+        Ok((Registry::open(&Options { data_dir, max_watchers })?, place))
+    }
+
+    fn etcd_options(&self, node: Name) -> anyhow::Result<EtcdOptions> {
+        let read = |file: &Option<PathBuf>| {
+            let read = |file: &PathBuf| {
+                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+            };
+            file.as_ref().map(read).transpose()
+        };
+        let (authority, cert, key) =
+            (read(&self.etcd_ca)?, read(&self.etcd_cert)?, read(&self.etcd_key)?);
+        let mistake = if cert.is_some() != key.is_some() {
+            "--etcd-cert and --etcd-key go together"
+        } else if self.etcd_user.is_some() != self.etcd_password.is_some() {
+            "--etcd-user and --etcd-password go together"
+        } else if (authority.is_some() || cert.is_some())
+            && self.etcd.iter().any(|it| it.scheme() == "http")
+        {
+            "--etcd-ca and --etcd-cert need URLs that start with https://"
+        } else {
+            return Ok(EtcdOptions {
+                urls: self.etcd.clone(),
+                prefix: self.etcd_prefix.clone(),
+                credentials: self.etcd_user.clone().zip(self.etcd_password.clone()),
+                authority,
+                identity: cert.zip(key),
+                node,
+            });
+        };
+        Err(bad(mistake).into())
+    }
+}

@@ -1,0 +1,78 @@
+//! What a mirror registers for an instance of its source.
+
+use std::time::Duration;
+
+use waypost_client::{Check, Health, Instance, Registration};
+use waypost_core::Name;
+use waypost_registry::model::limits::clip;
+
+/// The meta that names the mirror.
+const ORIGIN: &str = "waypost_origin";
+/// The meta that lists the kinds of registry that an instance has been copied from.
+const VIA: &str = "waypost_via";
+const OUTPUT_BYTES: usize = 512;
+
+pub(super) struct Copier {
+    pub name: Name,
+    pub source_kind: String,
+    pub destination_kind: &'static str,
+    pub ttl: Duration,
+}
+
+impl Copier {
+    /// `None` for an instance that is not to be mirrored.
+    pub fn copy(&self, instance: &Instance, service: &str) -> Option<Registration> {
+        // URLs cannot tell whether two registries are the same, so none is copied back to its kind.
+        let via = instance.meta.get(VIA).into_iter().flat_map(|via| via.split(','));
+        if self.owns(instance) || via.clone().any(|kind| kind == self.destination_kind) {
+            return None;
+        }
+        let via = via.chain([self.source_kind.as_str()]).collect::<Vec<_>>().join(",");
+        let mut copy =
+            self.keep(instance)?.id(self.id(instance, service)).meta(ORIGIN, &*self.name);
+        copy.service = service.to_owned();
+        Some(copy.meta(VIA, via))
+    }
+
+    pub fn owns(&self, instance: &Instance) -> bool {
+        instance.meta.get(ORIGIN).is_some_and(|origin| self.name.eq_ignore_ascii_case(origin))
+    }
+
+    /// The registration that keeps `instance` as it is. Consul can only be told of one that is fit.
+    pub fn keep(&self, instance: &Instance) -> Option<Registration> {
+        let mut it = Registration::new(&instance.service, instance.port).id(&instance.id);
+        it = it.address(instance.address.clone()).ttl(self.ttl).weight(instance.weight.max(1));
+        (it.tags, it.meta, it.ports) =
+            (instance.tags.clone(), instance.meta.clone(), instance.ports.clone());
+        if self.destination_kind == "consul" {
+            return instance.is_fit().then_some(it);
+        }
+        let worst = instance.checks.iter().find(|check| check.health == instance.health);
+        let why = worst.filter(|it| it.health != Health::Passing).map_or("", |it| &it.output);
+        let mut check = Check::stored(instance.health, clip(why, OUTPUT_BYTES));
+        check.name = Some(self.source_kind.clone());
+        (it.warning_weight, it.draining) = (Some(instance.weight), instance.draining);
+        Some(it.check(check))
+    }
+
+    /// Only a container's name is unique beyond its service and its node.
+    fn id(&self, instance: &Instance, service: &str) -> String {
+        let id = match instance.node.as_deref().filter(|node| *node != "default") {
+            _ if self.source_kind == "docker" => instance.id.clone(),
+            Some(node) => format!("{service}:{}@{node}", instance.id),
+            None => format!("{service}:{}", instance.id),
+        };
+        // Consul has no node for the mirror, and the agent's other services must be safe from it.
+        if self.destination_kind == "consul" { format!("{}:{id}", self.name) } else { id }
+    }
+}
+
+/// Whether the two differ in more than a check's output, which may have a timestamp in it.
+pub(super) fn differ(a: &Registration, b: &Registration) -> bool {
+    let mute = |it: &Registration| {
+        let mut it = it.clone();
+        it.checks.iter_mut().for_each(|check| check.output = None);
+        it
+    };
+    mute(a) != mute(b)
+}

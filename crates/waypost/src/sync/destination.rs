@@ -1,0 +1,65 @@
+use waypost_client::{Discovery, Error};
+use waypost_core::Name;
+use waypost_registry::Registry;
+
+use crate::exit::Failure;
+use crate::in_process::InProcess;
+use crate::registries;
+
+/// Where a mirror registers.
+pub enum Destination {
+    /// The registry of the server that runs the mirror.
+    Own(Registry),
+    Waypost(String),
+    Consul(String),
+}
+
+impl Destination {
+    pub fn at(url: &str) -> Result<Self, Failure> {
+        match registries::kind(url).as_str() {
+            "waypost" => Ok(Self::Waypost(url.to_owned())),
+            "consul" => Ok(Self::Consul(url.to_owned())),
+            _ => Err(Failure::BadInput(
+                "a mirror's destination must be waypost:// or consul://".into(),
+            )),
+        }
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        if matches!(self, Self::Consul(_)) { "consul" } else { "waypost" }
+    }
+
+    /// In waypost each mirror has a node of its own, so that no ID can be anyone else's.
+    pub(super) fn open(&self, namespace: Option<&Name>, mirror: &Name) -> Result<Discovery, Error> {
+        match self {
+            Self::Own(registry) => {
+                let namespace = namespace.cloned().unwrap_or(Name::DEFAULT);
+                Ok(Discovery::new(InProcess {
+                    registry: registry.clone(),
+                    namespace,
+                    node: mirror.clone(),
+                }))
+            }
+            Self::Waypost(url) => registries::open(
+                &registries::with_option(url, "node", mirror),
+                namespace.map(Name::as_str),
+            ),
+            Self::Consul(url) => Discovery::from_url(url),
+        }
+    }
+
+    /// Whether everything goes into one namespace, which its URL may name.
+    pub(super) fn is_flat(&self) -> bool {
+        match self {
+            Self::Own(_) => false,
+            Self::Waypost(url) => url.contains("?namespace=") || url.contains("&namespace="),
+            Self::Consul(_) => true,
+        }
+    }
+
+    /// The namespaces in which an earlier run of `mirror` is known to have left something.
+    pub(super) fn namespaces_of(&self, mirror: &Name) -> Vec<Name> {
+        let Self::Own(registry) = self else { return Vec::new() };
+        registry.catalog().on_node(mirror).map(|record| record.key.namespace.clone()).collect()
+    }
+}

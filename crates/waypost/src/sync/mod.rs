@@ -1,0 +1,81 @@
+//! `waypost sync`: mirrors one registry's instances into another.
+
+mod copy;
+mod destination;
+mod mirror;
+
+use std::time::Duration;
+
+use clap::Args;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+use waypost_core::Name;
+
+pub use self::destination::Destination;
+pub use self::mirror::Mirror;
+use crate::daemon::{self, Logging};
+use crate::exit;
+
+const DEFAULT_TTL: Duration = Duration::from_secs(30);
+
+/// What to mirror, as flags or as a `[[sync]]` table.
+#[derive(Args, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// The source: docker://, kubernetes://, consul://, etcd://, zookeeper:// or waypost://
+    #[arg(long, value_name = "URL")]
+    pub from: String,
+    /// The destination: waypost:// or consul://
+    #[arg(
+        long,
+        env = "WAYPOST_URL",
+        hide_env_values = true,
+        value_name = "URL",
+        default_value = "waypost://"
+    )]
+    pub to: Option<String>,
+    /// Only these services [default: all]
+    #[arg(long = "service", value_name = "NAMES", value_delimiter = ',')]
+    #[serde(default)]
+    pub services: Vec<String>,
+    /// The origin that its instances name. No two mirrors may share one [default: KIND-HOST]
+    #[arg(long, value_parser = daemon::label)]
+    pub name: Option<Name>,
+    /// How long its instances outlast it [default: 30s]
+    #[arg(long, value_parser = ttl)]
+    #[serde(default, deserialize_with = "ttl_in_file")]
+    pub ttl: Option<Duration>,
+}
+
+fn ttl(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(3600);
+    let ttl = humantime::parse_duration(text).ok().filter(|ttl| allowed.contains(ttl));
+    ttl.ok_or("must be a duration from 1s to 1h")
+}
+
+fn ttl_in_file<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    ttl(&String::deserialize(from)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+#[derive(Args)]
+pub struct Sync {
+    #[command(flatten)]
+    plan: Plan,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+impl Sync {
+    pub async fn run(self) -> anyhow::Result<()> {
+        self.logging.start();
+        let (stop, requested) = (CancellationToken::new(), exit::stop_requested()?);
+        let mirror =
+            Mirror::new(&self.plan, Destination::at(self.plan.to.as_deref().unwrap_or_default())?)?;
+        let stopping = async {
+            requested.await;
+            stop.cancel();
+        };
+        tokio::join!(mirror.run(stop.clone()), stopping);
+        Ok(())
+    }
+}

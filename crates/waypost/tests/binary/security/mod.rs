@@ -1,0 +1,4 @@
+//! Tokens and TLS.
+
+mod tls;
+mod tokens;
