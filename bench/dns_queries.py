@@ -32,8 +32,8 @@ def zone() -> str:
     return head + "".join(f"svc{s}.service A {address(s, i)}\n" for s, i in INSTANCES)
 
 
-def dns_cost(server: Server) -> Figure:
-    names = "".join(f"svc{s}.service.consul A\n" for s in range(SERVICES))
+def dns_cost(server: Server, services: int = SERVICES) -> Figure:
+    names = "".join(f"svc{s}.service.consul A\n" for s in range(services))
     dnsperf = f"dnsperf -s 127.0.0.1 -p {server.ports['dns']} -e -q 100 -t 1".split()
 
     def load(seconds: int) -> int:

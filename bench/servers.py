@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+BOTH_CORES = f"{SERVER_CORE},{LOAD_CORE}"
 TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -38,6 +39,11 @@ class Server:
             stat = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
             ticks += int(stat[11]) + int(stat[12])
         return ticks / TICKS
+
+    def peak_mib(self) -> float:
+        """The most resident memory that the process itself has had."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
     def rss_mib(self) -> float:
         """Resident memory of the process and its descendants."""
@@ -91,7 +97,7 @@ def running(
     command: list[str],
     ports: dict[str, int],
     files: dict[str, str] | None = None,
-    core: int = SERVER_CORE,
+    core: int | str = SERVER_CORE,
 ) -> Iterator[Server]:
     """Runs `command` in a scratch folder holding `files`, and yields once its first port listens.
 
@@ -123,13 +129,32 @@ def waypost_binary() -> str:
 
 
 @contextlib.contextmanager
-def waypost() -> Iterator[Server]:
-    binary = waypost_binary()
+def waypost(*flags: str, cores: int | str = SERVER_CORE) -> Iterator[Server]:
     ports = free_ports("http", "dns", "router")
     listeners = [f"WAYPOST_{name.upper()}=127.0.0.1:{port}" for name, port in ports.items()]
-    with running(["env", *listeners, binary, "serve", "--data-dir", "$DIR/data"], ports) as server:
+    command = ["env", *listeners, "WAYPOST_DATA_DIR=$DIR/data", waypost_binary(), "serve", *flags]
+    with running(command, ports, core=cores) as server:
         wait_until("waypost", lambda: request(ports["http"], "GET", "/readyz")[0] == 200)
         yield server
+
+
+@contextlib.contextmanager
+def etcd(count: int) -> Iterator[list[Server]]:
+    """The members of one cluster, on both cores."""
+    ports = [free_ports("client", "peer") for _ in range(count)]
+    urls = [{role: f"http://127.0.0.1:{port}" for role, port in own.items()} for own in ports]
+    cluster = ",".join(f"m{number}={own['peer']}" for number, own in enumerate(urls))
+    with contextlib.ExitStack() as stack:
+        members = []
+        for number, own in enumerate(urls):
+            command = (
+                f"etcd --name m{number} --data-dir $DIR/data --initial-cluster {cluster} "
+                f"--listen-client-urls {own['client']} --advertise-client-urls {own['client']} "
+                f"--listen-peer-urls {own['peer']} --initial-advertise-peer-urls {own['peer']}"
+            )
+            started = running(command.split(), ports[number], core=BOTH_CORES)
+            members.append(stack.enter_context(started))
+        yield members
 
 
 @contextlib.contextmanager

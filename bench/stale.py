@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures how long a dead instance stays in look-ups, DNS answers and watches.
 
-Run it from the project's root after `cargo build --release`. It needs nginx on PATH.
+Run it from the project's root after `cargo build --release`. It needs nginx and etcd on PATH,
+and grpcio.
 Exits 1 if a target is missed.
 """
 
@@ -9,6 +10,7 @@ import contextlib
 import http.client
 import json
 import os
+import random
 import signal
 import socket
 import statistics
@@ -17,12 +19,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import servers
 from servers import Server, request, wait_until
 
 ROUNDS = 30
-TTL_MS = 500
 QUERY = b"\0\1\0\0\0\1\0\0\0\0\0\0\6orders\0\0\1\0\1"
 # Listens, and then becomes the holder, so that one kill closes both the port and the hold.
 HOLDER = """
@@ -33,19 +35,20 @@ os.execv(sys.argv[1], [*sys.argv[1:], "--port", str(listener.getsockname()[1])])
 """
 
 # Each registers an instance, and yields what ends its life and returns the time of its death.
-Death = Iterator[Callable[[], float]]
+Die = Callable[[], float]
+Death = Iterator[Die]
 
 
 @contextlib.contextmanager
-def expiry(server: Server) -> Death:
+def expiry(server: Server, ttl_ms: int = 500) -> Death:
     """The deadline counts from just before the heartbeat is sent, so it is never set too late."""
     port, path = server.ports["http"], "/api/v1/instances/a"
-    request(port, "PUT", path, {"service": "orders", "port": 1, "ttl": f"{TTL_MS}ms"})
+    request(port, "PUT", path, {"service": "orders", "port": 1, "ttl": f"{ttl_ms}ms"})
 
     def last_heartbeat() -> float:
         sent = time.monotonic()
         request(port, "PUT", f"{path}/heartbeat")
-        return sent + TTL_MS / 1000
+        return sent + ttl_ms / 1000
 
     yield last_heartbeat
 
@@ -107,7 +110,7 @@ def is_resolved(server: Server) -> bool:
         return link.recv(512)[6:8] != b"\0\0"
 
 
-def stale_ms(server: Server, die: Callable[[], float]) -> float:
+def stale_ms(server: Server, die: Die) -> float:
     """From the death until a watcher has been told, and a look-up and a DNS query agree."""
     watch = http.client.HTTPConnection("127.0.0.1", server.ports["http"], timeout=10)
     with contextlib.closing(watch):
@@ -122,17 +125,68 @@ def stale_ms(server: Server, die: Callable[[], float]) -> float:
         return (time.monotonic() - died) * 1000
 
 
+def on_new_servers(death: Callable[[Server], AbstractContextManager[Die]]) -> Iterator[float]:
+    for _ in range(ROUNDS):
+        with servers.waypost() as server, death(server) as die:
+            yield stale_ms(server, die)
+
+
+def cluster_expiry() -> Iterator[float]:
+    """One server takes the last heartbeat, and another is watched."""
+    with servers.etcd(3) as members:
+        urls = ",".join(f"127.0.0.1:{member.ports['client']}" for member in members)
+        with servers.waypost("--etcd", urls) as taker, servers.waypost("--etcd", urls) as watched:
+            for _ in range(ROUNDS):
+                time.sleep(random.random() / 2)
+                with expiry(taker, ttl_ms=2000) as die:
+                    yield stale_ms(watched, die)
+
+
+def xds_drain() -> Iterator[float]:
+    """From just before a drain until the last call that the instance answers to Python's grpcio."""
+    xds = f"127.0.0.1:{servers.free_ports('xds')['xds']}"
+    bootstrap = subprocess.check_output(
+        [servers.waypost_binary(), "xds-bootstrap", "--server", xds]
+    )
+    environment = os.environ | {"GRPC_XDS_BOOTSTRAP_CONFIG": bootstrap.decode()}
+    command = [sys.executable, "crates/waypost/tests/xds_caller.py", "xds:///orders"]
+    with (
+        servers.waypost("--xds", xds) as server,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as caller,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.callback(caller.kill)
+        lines, api = map(str.strip, caller.stdout or []), server.ports["http"]
+        ports = [next(lines) for _ in range(3)]
+        for port in ports:
+            request(
+                api, "PUT", f"/api/v1/instances/{port}", {"service": "orders", "port": int(port)}
+            )
+        for _ in range(ROUNDS):
+            while next(lines) != ports[0]:
+                pass
+            drained = last_call = time.monotonic()
+            request(api, "PUT", f"/api/v1/instances/{ports[0]}/drain")
+            while time.monotonic() < drained + 0.5:
+                last_call = time.monotonic() if next(lines) == ports[0] else last_call
+            request(api, "DELETE", f"/api/v1/instances/{ports[0]}/drain")
+            yield (last_call - drained) * 1000
+
+
 def main() -> int:
     os.sched_setaffinity(0, {servers.LOAD_CORE})
     missed = False
-    for death, target in ((expiry, 50), (kill, 100), (routed, 100)):
-        times = []
-        for _ in range(ROUNDS):
-            with servers.waypost() as server, death(server) as die:
-                times.append(stale_ms(server, die))
+    for name, rounds, target in (
+        ("expiry", on_new_servers(expiry), 50),
+        ("kill", on_new_servers(kill), 100),
+        ("routed", on_new_servers(routed), 100),
+        ("xds", xds_drain(), 200),
+        ("cluster", cluster_expiry(), 1500),
+    ):
+        times = list(rounds)
         missed |= max(times) > target
         print(
-            f"{death.__name__:7} median {statistics.median(times):.1f} ms, "
+            f"{name:7} median {statistics.median(times):.1f} ms, "
             f"worst of {ROUNDS} {max(times):.1f} ms (target {target} ms)"
         )
     return int(missed)

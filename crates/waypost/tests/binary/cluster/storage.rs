@@ -73,7 +73,11 @@ async fn it_logs_in_over_tls_and_keeps_to_its_prefix() {
         .await
         .failure(1, "permission denied");
 
-    let url = format!("etcd+tls://w:secret@127.0.0.1:{}/east?{}", etcd.peer.port, certificates.url_options());
+    let url = format!(
+        "etcd+tls://w:secret@127.0.0.1:{}/east?{}",
+        etcd.peer.port,
+        certificates.url_options()
+    );
     run(command(BINARY, &format!("resolve orders --from {url}"))).await.failure(3, "no instance");
 
     // The second expiry comes after the first login has run out.

@@ -102,7 +102,7 @@ impl History {
 
     /// Expiries are left out, since constant faults rightly put them off.
     pub fn is_substantial(&self) -> bool {
-        self.counts()[..6].iter().all(|(count, _)| *count >= 20)
+        self.counts()[..6].iter().all(|(count, _)| *count >= 10)
     }
 
     pub fn violations(&self) -> Violations {

@@ -44,7 +44,7 @@ async fn restarts(count: u64, store: &str) -> History {
     let kill = async {
         for _ in 0..count {
             workload.until_up(0).await;
-            sleep(Duration::from_millis(random.u64(..200))).await;
+            sleep(Duration::from_millis(random.u64(100..300))).await;
             workload.going_down(0);
             server.take().expect("it is running").end("SIGKILL").await;
             server = Some(start());
