@@ -54,18 +54,21 @@ def failures(pipelines: Iterable[Pipeline]) -> int:
     return sum(pipeline.answered - pipeline.succeeded for pipeline in pipelines)
 
 
-async def send_all(ports: Sequence[int], requests: Iterable[bytes], width: int = 256) -> None:
-    """Sends each of `requests`, from `width` connections that wait for their answers."""
-    queue = iter(requests)
+async def send_all(
+    ports: Sequence[int], requests: Iterable[bytes], done: Callable[[int], None] = lambda _: None
+) -> None:
+    """Sends `requests` from 256 connections, and tells `done` the number of each answered one."""
+    queue = enumerate(requests)
 
     async def work(port: int) -> Pipeline:
         pipeline = await connect(port, Pipeline)
-        for request in queue:
+        for number, request in queue:
             await pipeline.call(request)
+            done(number)
         pipeline.transport.close()
         return pipeline
 
-    pipelines = await asyncio.gather(*(work(ports[n % len(ports)]) for n in range(width)))
+    pipelines = await asyncio.gather(*(work(ports[n % len(ports)]) for n in range(256)))
     assert failures(pipelines) == 0, f"{failures(pipelines)} requests failed"
 
 

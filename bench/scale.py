@@ -15,11 +15,12 @@ import gc
 import os
 import random
 import resource
+import signal
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import servers
 from clients import Pipeline, connect, failures, message, send_all, watch
@@ -57,14 +58,12 @@ def percentiles(seconds: Sequence[float]) -> tuple[float, str]:
 async def live(ports: Sequence[int], count: int, seconds: int) -> tuple[list[float], int]:
     """Registers a fleet that beats and changes, with a watcher on each service. It gives the time
     that each change took to reach its watcher, and how many requests failed."""
-    beats: list[bytes] = []
+    beats: dict[int, bytes] = {}
     pipelines = [await connect(ports[n % len(ports)], Pipeline) for n in range(256)]
 
-    def enrol() -> Iterator[bytes]:
-        for number in range(count):
-            yield registration(number, ttl="30s")
-            service, slot = divmod(number, PER_SERVICE)
-            beats.append(message("PUT", f"instances/svc{service}-{slot}/heartbeat"))
+    def enrolled(number: int) -> None:
+        service, slot = divmod(number, PER_SERVICE)
+        beats[number] = message("PUT", f"instances/svc{service}-{slot}/heartbeat")
 
     async def beat() -> None:
         start, sent = time.monotonic(), 0
@@ -73,15 +72,13 @@ async def live(ports: Sequence[int], count: int, seconds: int) -> tuple[list[flo
             due = int((time.monotonic() - start) * count / BEAT_SECONDS)
             for first in range(sent, due, 4):
                 slots = (n % count for n in range(first, min(first + 4, due)))
-                # Up to 256 of the last to have been sent may not be registered yet.
-                known = len(beats) - (256 if enrolling else 0)
-                random.choice(pipelines).send([beats[n] for n in slots if n < known])
+                random.choice(pipelines).send([beats[n] for n in slots if n in beats])
             sent = due
 
-    enrolling, beating, started = True, asyncio.create_task(beat()), time.monotonic()
-    await send_all(ports, enrol())
+    beating, started = asyncio.create_task(beat()), time.monotonic()
+    await send_all(ports, (registration(n, ttl="30s") for n in range(count)), enrolled)
     print(f"  {count / (time.monotonic() - started):,.0f} registrations a second", flush=True)
-    enrolling, services = False, count // PER_SERVICE
+    services = count // PER_SERVICE
     watchers = [await watch(ports[n % len(ports)], f"svc{n}") for n in range(services)]
     writers = [await connect(ports[(n + 1) % len(ports)], Pipeline) for n in range(63)]
     gc.freeze()
@@ -217,6 +214,7 @@ def main() -> int:
     if unknown := set(options.names) - set(scenarios):
         parser.error(f"no scenario named {unknown.pop()}")
     os.sched_setaffinity(0, {servers.LOAD_CORE})
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     missed = []

@@ -8,10 +8,12 @@ waypost="$compose exec -T waypost waypost"
 
 # Names have no spaces, so these lists can be split at them.
 old=$($compose ps -q orders-app | xargs docker inspect --format '{{slice .Name 1}}')
-both=$(($(echo "$old" | wc -l) * 2))
+replicas=$(echo "$old" | wc -l)
+fit=$($waypost resolve orders | wc -l)
 
-$compose up --detach --no-deps --no-recreate --scale "orders-app=$both" orders-app
-$waypost wait orders --count "$both"
-$waypost drain --wait --reason rollout $old
+$compose up --detach --no-deps --no-recreate --scale "orders-app=$((replicas * 2))" orders-app
+$waypost wait orders --count $((fit + replicas))
+# 3 means that some of them have stopped by themselves.
+$waypost drain --wait --reason rollout $old || [ $? = 3 ]
 docker stop $old
 docker rm $old

@@ -104,7 +104,7 @@ function absences(page, absent) {
 }
 
 function staleWindow({ windows, notes }) {
-  const bound = (duration) => duration ?? "for ever";
+  const bound = (duration) => duration ?? "no bound";
   const row = (it) => [
     CALLERS[it.caller] ?? it.caller, el("strong", {}, bound(it.total)),
     it.layers.map((layer) => `${layer.name} (${bound(layer.time)})`).join(" + "),

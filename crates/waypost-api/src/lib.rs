@@ -14,6 +14,7 @@ mod registration;
 mod routes;
 mod setup;
 mod sse;
+mod streaming;
 
 pub use guard::Guard;
 pub use registration::translate;

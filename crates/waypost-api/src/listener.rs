@@ -4,18 +4,20 @@ use std::convert::Infallible;
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use axum::response::IntoResponse;
 pub use axum::{body::Body, response::Response};
 use bytes::Bytes;
-use http::{Request, StatusCode};
+use http::{Method, Request, StatusCode, Version};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry as Metrics;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -31,6 +33,7 @@ use waypost_registry::model::limits::BODY_BYTES;
 use crate::Guard;
 use crate::metrics::Responses;
 use crate::problem::{Refusal, Result};
+use crate::streaming::{self, Streamed};
 
 /// How long a request's head may take, counting idle time before it. Not a round heartbeat period,
 /// so that connections are not closed just as they are used.
@@ -116,11 +119,25 @@ impl<H: Handler> Server<H> {
 
     async fn converse(
         self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
         peer: IpAddr,
         stop: CancellationToken,
     ) {
-        let service = service_fn(|request| self.answer(peer, request));
+        // Boxed, so that a watcher does not keep the room that hyper needs.
+        if let Some((response, version)) = Box::pin(self.exchange(&mut stream, peer, stop)).await {
+            _ = streaming::send(&mut stream, response, version).await;
+        }
+    }
+
+    /// Answers requests until the connection ends, or gives a response that is to stay open.
+    async fn exchange(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        peer: IpAddr,
+        stop: CancellationToken,
+    ) -> Option<(Response, Version)> {
+        let streamed = Mutex::new(None);
+        let service = service_fn(|request| self.answer(peer, request, &streamed));
         let mut connection = std::pin::pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())
@@ -128,22 +145,37 @@ impl<H: Handler> Server<H> {
                 .max_buf_size(HEAD_BYTES)
                 .serve_connection(TokioIo::new(stream), service)
         );
-        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            _ = connection.await;
-        }
+        let (mut stopping, mut is_stopping) = (std::pin::pin!(stop.cancelled()), false);
+        std::future::poll_fn(|context| {
+            if !is_stopping && stopping.as_mut().poll(context).is_ready() {
+                is_stopping = true;
+                connection.as_mut().graceful_shutdown();
+            }
+            let has_ended = connection.as_mut().poll(context).is_ready();
+            match streamed.lock().take() {
+                None if !has_ended => Poll::Pending,
+                response => Poll::Ready(response),
+            }
+        })
+        .await
     }
 
     async fn answer(
         &self,
         peer: IpAddr,
         request: Request<Incoming>,
+        streamed: &Mutex<Option<(Response, Version)>>,
     ) -> std::result::Result<Response, Infallible> {
+        let (version, wants_body) = (request.version(), request.method() != Method::HEAD);
         let response = match self.admit(peer, request).await {
             Ok((caller, request)) => self.handler.handle(caller, request).await,
             Err(refusal) => refusal.into_response(),
         };
         self.responses.count(response.status());
+        if wants_body && response.extensions().get::<Streamed>().is_some() {
+            *streamed.lock() = Some((response, version));
+            return std::future::pending().await;
+        }
         Ok(response)
     }
 
@@ -154,8 +186,12 @@ impl<H: Handler> Server<H> {
     ) -> Result<(Caller, Request<Bytes>)> {
         let (head, body) = request.into_parts();
         let caller = self.guard.admit(peer, &head)?;
-        let body = if body.is_end_stream() { Bytes::new() } else { Box::pin(read(body)).await? };
-        Ok((caller, Request::from_parts(head, body)))
+        if body.is_end_stream() {
+            return Ok((caller, Request::from_parts(head, Bytes::new())));
+        }
+        let body = Box::pin(read(body)).await?;
+        // The token may have been revoked while the body was held back.
+        Ok((self.guard.admit(peer, &head)?, Request::from_parts(head, body)))
     }
 }
 

@@ -33,7 +33,7 @@ pub fn translate(key: InstanceKey, given: Registration, caller: IpAddr) -> Resul
         port: given.port,
         ports: ports.collect::<Result<_>>()?,
         tags: given.tags,
-        meta: given.meta,
+        meta: given.meta.into(),
         weights: Weights {
             passing: given.weight.unwrap_or(1),
             warning: given.warning_weight.unwrap_or(1),

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -10,6 +11,8 @@ use futures_util::{Stream, StreamExt, stream};
 use http::HeaderName;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use tokio::time::timeout;
+
+use crate::streaming::Streamed;
 
 /// A quiet stream sends a comment this often, so that both ends can tell it from a dead one.
 const PING: Duration = Duration::from_secs(5);
@@ -26,7 +29,7 @@ pub(crate) fn respond(events: impl Stream<Item = Bytes> + Send + 'static) -> Res
         // Otherwise nginx holds events back until its buffer is full.
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
-    (headers, Body::from_stream(with_pings)).into_response()
+    (headers, Extension(Streamed), Body::from_stream(with_pings)).into_response()
 }
 
 /// JSON that is encoded once, to serve both as a body and as an event.

@@ -4,73 +4,81 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use futures_util::future::OptionFuture;
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Status, Streaming};
+use waypost_registry::model::ServiceKey;
 use waypost_registry::model::limits::clip;
-use waypost_registry::{Caller, Registry, Subscription, Topic};
+use waypost_registry::{Error, Registry, Subscription, Topic};
 
+use crate::hosts::Hosts;
 use crate::messages::{Any, DiscoveryRequest, DiscoveryResponse};
 use crate::resources::{self, Kind, Target};
 
 const MAX_NAMES: usize = 4096;
+const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// How often instances' host names are resolved again.
 const REFRESH: Duration = Duration::from_secs(5);
 
 pub(crate) struct Conversation {
     registry: Registry,
     peer: IpAddr,
-    /// The token that came with the call. One in the first request stands in for it.
     secret: Option<String>,
-    caller: Option<Caller>,
     requests: Streaming<DiscoveryRequest>,
     wanted: BTreeMap<Kind, BTreeSet<String>>,
     /// The endpoints last sent for each name.
     sent: BTreeMap<String, Any>,
-    changes: Subscription,
-    refresh_at: Option<Instant>,
+    changes: Option<Subscription>,
+    hosts: Hosts,
+    refresh_at: Instant,
     responses: u64,
     rejections: u64,
 }
 
 impl Conversation {
+    /// `secret` is the token that came with the call, if one did.
     pub fn new(
         registry: Registry,
-        (peer, secret): (IpAddr, Option<String>),
+        peer: IpAddr,
+        secret: Option<String>,
         requests: Streaming<DiscoveryRequest>,
-    ) -> Result<Self, Status> {
-        let changes = subscribe(&registry, Vec::new())?;
-        let (caller, wanted, sent, refresh_at, responses, rejections) = Default::default();
-        Ok(Self {
+    ) -> Self {
+        let (wanted, sent, changes, hosts, responses, rejections) = Default::default();
+        let refresh_at = Instant::now() + REFRESH;
+        Self {
             registry,
             peer,
             secret,
-            caller,
             requests,
             wanted,
             sent,
             changes,
+            hosts,
             refresh_at,
             responses,
             rejections,
-        })
+        }
     }
 
     /// The next response, or `None` when either side has had enough.
     pub async fn next(&mut self) -> Result<Option<DiscoveryResponse>, Status> {
         loop {
-            let refresh_at = self.refresh_at.unwrap_or_else(Instant::now);
             let response = tokio::select! {
                 request = self.requests.message() => match request? {
                     Some(request) => self.hear(request).await?,
                     None => return Ok(None),
                 },
-                change = self.changes.next() => match change {
-                    Some(topic) => self.news(|it| Topic::Service(it.service.clone()) == topic).await,
+                Some(change) = OptionFuture::from(self.changes.as_mut().map(Subscription::next)) => match change {
+                    Some(topic) => self.news(|it| Topic::Service(it.clone()) == topic).await,
                     None => return Ok(None),
                 },
-                () = sleep_until(refresh_at), if self.refresh_at.is_some() => {
-                    self.refresh_at = None;
+                () = sleep_until(self.refresh_at), if !self.hosts.is_empty() => {
+                    self.hosts.refresh(self.host_names(|_| true)).await;
+                    self.refresh_at = Instant::now() + REFRESH;
                     self.news(|_| true).await
+                }
+                () = sleep(FIRST_REQUEST), if self.wanted.is_empty() => {
+                    return Err(Status::deadline_exceeded("nothing was asked for"));
                 }
             };
             if response.is_some() {
@@ -83,7 +91,10 @@ impl Conversation {
         &mut self,
         request: DiscoveryRequest,
     ) -> Result<Option<DiscoveryResponse>, Status> {
-        let caller = self.caller_of(&request)?;
+        // Stock clients cannot add a header to this call, but they pass on their node's metadata.
+        let in_node = request.node.and_then(|node| node.metadata?.fields.remove("token"));
+        self.secret = self.secret.take().or(in_node.map(|it| it.string_value));
+        self.allow(&[])?;
         if let Some(rejection) = &request.error_detail {
             self.rejections += 1;
             if self.rejections.is_power_of_two() {
@@ -99,58 +110,68 @@ impl Conversation {
         let names = request.resource_names.into_iter().filter(|it| Target::parse(it).is_some());
         let names: BTreeSet<_> = names.collect();
         // An acknowledgement repeats the names.
-        if self.wanted.get(&kind) == Some(&names) {
+        if self.wanted.insert(kind, names.clone()).as_ref() == Some(&names) {
             return Ok(None);
         }
         let services: Vec<_> =
             names.iter().filter_map(|it| Some(Target::parse(it)?.service)).collect();
-        for service in &services {
-            caller
-                .may_read(service)
-                .map_err(|error| Status::permission_denied(error.to_string()))?;
+        if kind == Kind::Endpoints {
+            // Before the rights are looked at, so that a reload of the tokens cannot slip in between.
+            let changes =
+                self.registry.subscribe(services.iter().cloned().map(Topic::Service).collect());
+            self.changes = Some(changes.map_err(|it| Status::resource_exhausted(it.to_string()))?);
         }
-        self.wanted.insert(kind, names.clone());
-        Ok(match kind {
-            Kind::Listener => {
-                Some(self.respond(kind, names.iter().map(|it| resources::listener(it)).collect()))
-            }
-            Kind::Cluster => {
-                Some(self.respond(kind, names.iter().map(|it| resources::cluster(it)).collect()))
-            }
+        self.allow(&services)?;
+        let resource = match kind {
+            Kind::Listener => resources::listener,
+            Kind::Cluster => resources::cluster,
             Kind::Endpoints => {
                 self.registry.note_demand(&services);
-                self.changes =
-                    subscribe(&self.registry, services.into_iter().map(Topic::Service).collect())?;
                 self.sent.retain(|name, _| names.contains(name));
                 _ = self.registry.catch_up().await;
-                self.news(|_| true).await
+                return Ok(self.news(|_| true).await);
             }
-        })
+        };
+        Ok(Some(self.respond(kind, names.iter().map(|name| resource(name)).collect())))
     }
 
-    /// Stock clients cannot add a header to this call, but they pass on their node's metadata.
-    fn caller_of(&mut self, request: &DiscoveryRequest) -> Result<Caller, Status> {
-        if let Some(caller) = &self.caller {
-            return Ok(caller.clone());
-        }
-        let metadata = request.node.as_ref().and_then(|node| node.metadata.as_ref());
-        let in_node = metadata.and_then(|it| Some(it.fields.get("token")?.string_value.as_str()));
-        let caller = self.registry.policy().admit(self.peer, self.secret.as_deref().or(in_node));
-        let caller = caller.map_err(|error| Status::permission_denied(error.to_string()))?;
-        Ok(self.caller.insert(caller).clone())
+    /// By the tokens as they are now, since a stream outlasts a reload.
+    fn allow(&self, services: &[ServiceKey]) -> Result<(), Status> {
+        let allow = || {
+            let caller = self.registry.policy().admit(self.peer, self.secret.as_deref())?;
+            services.iter().try_for_each(|service| caller.may_read(service))?;
+            caller.may_somewhere(waypost_registry::Right::Read)
+        };
+        allow().map_err(|error: Error| Status::permission_denied(error.to_string()))
     }
 
-    /// The endpoints that differ from those last sent, among the names that are `in_question`.
-    async fn news(&mut self, in_question: impl Fn(&Target) -> bool) -> Option<DiscoveryResponse> {
+    /// The names whose endpoints are wanted, among the services that are `in_question`.
+    fn targets(&self, in_question: impl Fn(&ServiceKey) -> bool) -> Vec<(String, Target)> {
+        let names = self.wanted.get(&Kind::Endpoints).into_iter().flatten();
+        let targets = names.filter_map(|name| Some((name.clone(), Target::parse(name)?)));
+        targets.filter(|(_, target)| in_question(&target.service)).collect()
+    }
+
+    fn host_names(&self, in_question: impl Fn(&ServiceKey) -> bool) -> BTreeSet<String> {
+        let (catalog, targets) = (self.registry.catalog(), self.targets(in_question));
+        let entries = targets
+            .iter()
+            .filter_map(|it| catalog.service(&it.1.service))
+            .flat_map(|it| it.entries());
+        entries.filter_map(|entry| Some(entry.address()?.host_name()?.to_owned())).collect()
+    }
+
+    /// The endpoints that differ from those last sent.
+    async fn news(
+        &mut self,
+        in_question: impl Fn(&ServiceKey) -> bool,
+    ) -> Option<DiscoveryResponse> {
+        self.hosts.learn(self.host_names(&in_question)).await;
         let mut news = Vec::new();
-        for name in self.wanted.get(&Kind::Endpoints)? {
-            let Some(target) = Target::parse(name).filter(&in_question) else { continue };
+        for (name, target) in self.targets(in_question) {
             let view = self.registry.catalog().view(&target.service);
-            if resources::has_host_names(&view) {
-                self.refresh_at.get_or_insert(Instant::now() + REFRESH);
-            }
-            let endpoints = resources::endpoints(name, &target, &view).await;
-            if self.sent.insert(name.clone(), endpoints.clone()).as_ref() != Some(&endpoints) {
+            let endpoints = resources::endpoints(&name, &target, &view, &self.hosts);
+            if self.sent.insert(name, endpoints.clone()).as_ref() != Some(&endpoints) {
                 news.push(endpoints);
             }
         }
@@ -166,8 +187,4 @@ impl Conversation {
             nonce: self.responses.to_string(),
         }
     }
-}
-
-fn subscribe(registry: &Registry, topics: Vec<Topic>) -> Result<Subscription, Status> {
-    registry.subscribe(topics).map_err(|error| Status::resource_exhausted(error.to_string()))
 }

@@ -4,6 +4,7 @@
 //! not an API for other programs.
 
 mod conversation;
+mod hosts;
 mod messages;
 mod resources;
 mod server;

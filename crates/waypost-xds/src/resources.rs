@@ -2,19 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use futures_util::future::join_all;
 use prost::Message;
-use tokio::net::lookup_host;
-use tokio::time::timeout;
 use waypost_core::{Name, Selector};
-use waypost_registry::model::{ServiceKey, is_link_local};
+use waypost_registry::model::ServiceKey;
 use waypost_registry::{Entry, ServiceView};
 
+use crate::hosts::Hosts;
 use crate::messages::*;
 
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 const EDS: i32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,23 +99,14 @@ pub(crate) fn cluster(name: &str) -> Any {
     )
 }
 
-pub(crate) fn has_host_names(view: &ServiceView) -> bool {
-    view.entries().iter().filter_map(Entry::address).any(|address| address.ip().is_none())
-}
-
-/// Clients refuse a host name or a repeated address, and heed only the weights of localities. So
-/// names are resolved here, and the instances of each weight form a locality.
-pub(crate) async fn endpoints(name: &str, target: &Target, view: &ServiceView) -> Any {
-    let (fit, locate) = (Selector::default(), async |entry: &Entry| {
-        let (address, port) = (entry.address()?, target.port_of(entry)?);
-        let socket = match address.ip() {
-            Some(ip) => SocketAddr::new(ip, port),
-            None => resolve(address.with_port(port)).await?,
-        };
+/// Clients refuse a repeated address, and heed only the weights of localities. So the instances of
+/// each weight form a locality.
+pub(crate) fn endpoints(name: &str, target: &Target, view: &ServiceView, hosts: &Hosts) -> Any {
+    let locate = |entry: &Entry| {
+        let socket = SocketAddr::new(hosts.ip(entry.address()?)?, target.port_of(entry)?);
         Some((socket, entry.weight().max(1)))
-    });
-    let located: Vec<_> = view.select(&fit).map(locate).collect();
-    let weights: BTreeMap<_, _> = join_all(located).await.into_iter().flatten().collect();
+    };
+    let weights: BTreeMap<_, _> = view.select(&Selector::default()).filter_map(locate).collect();
     let mut localities = BTreeMap::new();
     for (socket, weight) in weights {
         let it = localities.entry(weight).or_insert_with(|| LocalityLbEndpoints {
@@ -137,10 +124,4 @@ pub(crate) async fn endpoints(name: &str, target: &Target, view: &ServiceView) -
         Kind::Endpoints.type_url(),
         &ClusterLoadAssignment { cluster_name: name.into(), endpoints },
     )
-}
-
-async fn resolve(authority: String) -> Option<SocketAddr> {
-    let found = timeout(RESOLVE_TIMEOUT, lookup_host(authority)).await.ok()?.ok()?;
-    // IPv4 sorts first, and the choice does not depend on the order of the answer.
-    found.filter(|socket| !is_link_local(socket.ip())).min()
 }

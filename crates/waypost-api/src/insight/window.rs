@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use waypost_core::api::{Layer, Window};
+use waypost_core::api::{Layer, ORIGIN_META, Window};
 use waypost_registry::model::CheckKind;
 use waypost_registry::{Entry, Pulse, Registry, ServiceView};
 
@@ -40,6 +40,10 @@ fn noticing(registry: &Registry, entry: &Entry) -> Vec<Layer> {
         let slack = slack.map(|slack| Layer::new("etcd's lease timing", Some(slack)));
         [Layer::new(name, Some(ttl))].into_iter().chain(slack).collect()
     };
+    // A mirror renews the lease of its copy for as long as its source lists the instance.
+    if let Some(mirror) = entry.record.spec.meta.get(ORIGIN_META) {
+        return vec![Layer::new(format!("as long as the source of {mirror} takes"), None)];
+    }
     // A node's checks say nothing of whether the instance itself is alive.
     let checks = entry.record.checks.iter().filter_map(|check| match &check.kind {
         CheckKind::Stored => None,
@@ -61,7 +65,9 @@ fn noticing(registry: &Registry, entry: &Entry) -> Vec<Layer> {
 fn notes(registry: &Registry, setup: &Setup, view: &ServiceView, slowest: &Entry) -> Vec<String> {
     let (key, count) = (&slowest.record.key, view.entries().len());
     let mut notes = vec![format!("These are for {}, whose death would be noticed last.", key.id)];
-    if let Some(Pulse { ttl, period: Some(period) }) = registry.pulse(key) {
+    if slowest.record.spec.meta.get(ORIGIN_META).is_some() {
+        notes.push("It is a mirror's copy, and leaves when its source says so. Docker tells of an exit at once.".to_owned());
+    } else if let Some(Pulse { ttl, period: Some(period) }) = registry.pulse(key) {
         let lost = match spare_beats(ttl, period) {
             0 => "no lost beat".to_owned(),
             1 => "one lost beat".to_owned(),

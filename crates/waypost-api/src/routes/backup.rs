@@ -35,7 +35,12 @@ fn back_up(catalog: &Catalog, caller: &Caller, partial: bool) -> Backup {
     let instances: Vec<_> = records.map(|record| Record::clone(record)).collect();
     let in_use: HashSet<_> = instances.iter().map(|record| &record.key.node).collect();
     let nodes = catalog.nodes().filter(|node| !partial || in_use.contains(&node.name));
-    let mut backup = Backup::new(nodes.map(|node| Node::clone(node)).collect(), instances);
+    // A node's checks may hold secrets, and are only for those who administer everything.
+    let copy = |node: &Node| match partial {
+        true => Node { checks: Vec::new(), drain: None, ..node.clone() },
+        false => node.clone(),
+    };
+    let mut backup = Backup::new(nodes.map(|node| copy(node)).collect(), instances);
     backup.partial = partial;
     backup
 }
@@ -51,7 +56,10 @@ pub(super) async fn import(
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> Result<StatusCode> {
-    let Backup { nodes, instances, .. } = Backup::parse(&body)?;
+    let Backup { mut nodes, instances, partial, .. } = Backup::parse(&body)?;
+    registry.catch_up().await?;
+    // A partial backup does not have all of a node.
+    nodes.retain(|node| !partial || registry.catalog().node(&node.name).is_none());
     let nodes = nodes.into_iter().map(|node| Command::RestoreNode(node.into()));
     let instances = instances.into_iter().map(|record| Command::Restore(record.into()));
     registry.write(caller, nodes.chain(instances).collect::<Vec<_>>()).await?;

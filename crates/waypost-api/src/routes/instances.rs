@@ -51,7 +51,7 @@ impl Place {
         let allow = |key: &InstanceKey| {
             let record =
                 catalog.record(key).ok_or_else(|| Error::UnknownInstance(key.id.clone()))?;
-            caller.may(Right::Read, &key.namespace, &record.spec.service).map(|()| key.clone())
+            caller.may_reach(Right::Read, record).map(|()| key.clone())
         };
         let exact = allow(&key);
         if exact.is_ok() || !any_node {

@@ -5,6 +5,7 @@ mod drain;
 mod events;
 mod insight;
 mod instances;
+mod pacing;
 mod page;
 mod prometheus;
 mod services;
@@ -30,6 +31,7 @@ use utoipa_axum::routes;
 use waypost_core::api::FILTERED_HEADER;
 use waypost_registry::{Caller, Registry, Right};
 
+use self::pacing::Pacer;
 use crate::Setup;
 use crate::listener::Handler;
 use crate::metrics::RegistryFigures;
@@ -40,17 +42,23 @@ use crate::sse::Encoded;
 pub struct Api(Router);
 
 #[derive(Clone)]
-struct Surroundings(Registry, Arc<Setup>);
+struct Surroundings(Arc<(Registry, Arc<Setup>, Arc<Pacer>)>);
+
+impl FromRef<Surroundings> for Arc<Pacer> {
+    fn from_ref(surroundings: &Surroundings) -> Self {
+        surroundings.0.2.clone()
+    }
+}
 
 impl FromRef<Surroundings> for Registry {
     fn from_ref(surroundings: &Surroundings) -> Self {
-        surroundings.0.clone()
+        surroundings.0.0.clone()
     }
 }
 
 impl FromRef<Surroundings> for Arc<Setup> {
     fn from_ref(surroundings: &Surroundings) -> Self {
-        surroundings.1.clone()
+        surroundings.0.1.clone()
     }
 }
 
@@ -115,7 +123,7 @@ impl Api {
             .route("/readyz", get("ok\n"))
             .fallback(unknown_route)
             .method_not_allowed_fallback(unknown_method);
-        Self(router.with_state(Surroundings(registry, Arc::new(setup))))
+        Self(router.with_state(Surroundings(Arc::new((registry, Arc::new(setup), Arc::default())))))
     }
 }
 

@@ -1,5 +1,7 @@
 //! One stream for many services.
 
+use std::sync::Arc;
+
 use axum::Extension;
 use axum::extract::State;
 use axum::response::Response;
@@ -11,9 +13,10 @@ use utoipa::IntoParams;
 use waypost_core::api::{INITIAL_EVENTS_HEADER, Problem, Snapshot};
 use waypost_core::{Name, Selector};
 use waypost_registry::model::ServiceKey;
-use waypost_registry::{Caller, Registry, Right, Subscription, Topic};
+use waypost_registry::{Caller, Registry, Right, ServiceView, Subscription, Topic};
 
 use super::Filtered;
+use super::pacing::Pacer;
 use super::services::{selector, snapshot};
 use crate::extract::{Query, default_namespace, switch};
 use crate::problem::Result;
@@ -51,6 +54,7 @@ pub(super) struct Wanted {
     ))]
 pub(super) async fn watch(
     State(registry): State<Registry>,
+    State(pacer): State<Arc<Pacer>>,
     Extension(caller): Extension<Caller>,
     Query(Wanted { namespace, service: mut names, tag, all }): Query<Wanted>,
 ) -> Result<(Filtered, Response)> {
@@ -75,6 +79,7 @@ pub(super) async fn watch(
     let initial_events = keys.len().into();
     let watcher = Watcher {
         registry,
+        pacer,
         caller,
         selector: selector(tag, all),
         initial: keys.into_iter(),
@@ -89,6 +94,7 @@ pub(super) async fn watch(
 
 struct Watcher {
     registry: Registry,
+    pacer: Arc<Pacer>,
     caller: Caller,
     selector: Selector,
     initial: std::vec::IntoIter<ServiceKey>,
@@ -98,24 +104,33 @@ struct Watcher {
 }
 
 impl Watcher {
+    async fn changed(&mut self, service: ServiceKey) -> Arc<ServiceView> {
+        let view = match self.sent.get(&service.name) {
+            Some(seen) => self.pacer.view(&self.registry, &service, *seen).await,
+            None => self.registry.catalog().view(&service),
+        };
+        if view.index() < self.registry.catalog().service_index(&service) {
+            self.changes.prime(&Topic::Service(service));
+        }
+        view
+    }
     async fn next(&mut self) -> Option<Bytes> {
         loop {
-            let key = match self.initial.next() {
-                Some(key) => key,
+            let view = match self.initial.next() {
+                Some(key) => self.registry.catalog().view(&key),
                 None => match self.changes.next().await? {
                     Topic::Service(key)
                         if self.caller.can(Right::Read, &key.namespace, &key.name) =>
                     {
-                        key
+                        Box::pin(self.changed(key)).await
                     }
                     _ => continue,
                 },
             };
-            let view = self.registry.catalog().view(&key);
             let last = if view.entries().is_empty() {
-                self.sent.remove(&key.name)
+                self.sent.remove(&view.key().name)
             } else {
-                self.sent.insert(key.name, view.index())
+                self.sent.insert(view.key().name.clone(), view.index())
             };
             if last != Some(view.index()) {
                 return Some(snapshot(&view, &self.selector).into_event());

@@ -25,22 +25,22 @@ pub(super) type Listing = Vec<(Option<String>, Instance)>;
 
 /// Turns listings into the services that have changed.
 pub(super) fn changed_services(listings: BoxStream<'static, Result<Listing, Error>>) -> AllUpdates {
-    let mut known = BTreeMap::new();
+    let mut known = BTreeMap::<_, ServiceSet>::new();
     let compare = move |listing: Listing| {
-        let mut present = BTreeMap::<_, Vec<_>>::new();
+        let mut present = BTreeMap::new();
         for (namespace, instance) in listing {
-            present.entry((namespace, instance.service.clone())).or_default().push(instance);
+            // However its name and namespace are spelt, it is one service.
+            let key = [namespace.as_deref().unwrap_or("default"), &instance.service]
+                .map(str::to_ascii_lowercase);
+            let first =
+                || ServiceSet { namespace, ..ServiceSet::new(&instance.service, Vec::new()) };
+            present.entry(key).or_insert_with(first).instances.push(instance);
         }
-        let before = std::mem::replace(&mut known, present);
-        let gone = before.keys().filter(|key| !known.contains_key(*key)).map(|key| (key, &[][..]));
-        let changed = known.iter().filter(|(key, set)| before.get(*key) != Some(*set));
-        let set = |((namespace, service), instances): (&(Option<String>, String), &[Instance])| {
-            ServiceSet {
-                namespace: namespace.clone(),
-                ..ServiceSet::new(service, instances.to_vec())
-            }
-        };
-        changed.map(|(key, set)| (key, &set[..])).chain(gone).map(set).collect()
+        let mut before = std::mem::replace(&mut known, present);
+        let changed = known.iter().filter(|(key, set)| before.remove(*key).as_ref() != Some(*set));
+        let mut sets: Vec<_> = changed.map(|(_, set)| set.clone()).collect();
+        sets.extend(before.into_values().map(|gone| ServiceSet { instances: Vec::new(), ..gone }));
+        sets
     };
     listings.map_ok(compare).boxed()
 }

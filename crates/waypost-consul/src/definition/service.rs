@@ -60,7 +60,7 @@ pub(super) fn details(
         address: fields.parsed("address")?,
         port: fields.or_default("port")?,
         tags: fields.or_default("tags")?,
-        meta: fields.map("meta")?,
+        meta: fields.map("meta")?.into(),
         weights: weights.unwrap_or_default(),
         tagged_addresses: fields.map("tagged_addresses")?,
         tag_override: fields.or_default("enable_tag_override")?,

@@ -54,6 +54,10 @@ pub(super) async fn wait(registry: &Registry, call: &Call<'_>, scope: Scope) -> 
     let mut changes = registry.subscribe(vec![scope.topic(call)?])?;
     let mut limit = if call.wait.is_zero() { DEFAULT_WAIT } else { call.wait.min(LONGEST_WAIT) };
     if call.index > registry.catalog().index() {
+        // A server that is merely behind its cluster must not take the client back in time.
+        registry.catch_up().await?;
+    }
+    if call.index > registry.catalog().index() {
         limit = limit.min(WAIT_WHEN_AHEAD);
     }
     // Clients allow for up to a sixteenth more, which keeps them from all returning at once.

@@ -92,7 +92,7 @@ pub(super) fn own_record<'a>(call: &Call<'_>, catalog: &'a Catalog) -> Result<&'
     let key = call.host().key(call.namespace(), call.name()?);
     let record = catalog.record(&key).filter(|record| is_the_agents(record));
     let record = record.ok_or(Error::UnknownInstance(key.id))?;
-    call.caller.may(Right::Read, call.namespace(), &record.spec.service)?;
+    call.caller.may_reach(Right::Read, record)?;
     Ok(record)
 }
 

@@ -158,7 +158,7 @@ impl Site {
             tags: &spec.tags,
             address: text(spec.address.as_ref()),
             tagged_addresses: tagged.collect(),
-            meta: Cow::Borrowed(&spec.meta),
+            meta: Cow::Owned(spec.meta.to_map()),
             port: spec.port,
             weights: Weights { passing: spec.weights.passing, warning: spec.weights.warning },
             enable_tag_override: spec.tag_override,

@@ -15,6 +15,8 @@ use crate::Instance;
 /// The header of a watch that says how many events make up the state at its start.
 pub const INITIAL_EVENTS_HEADER: &str = "waypost-initial-events";
 
+/// The meta by which a copy names the mirror that made it.
+pub const ORIGIN_META: &str = "waypost_origin";
 /// The header of an answer that leaves out what the token may not read.
 pub const FILTERED_HEADER: &str = "waypost-filtered";
 /// The header of an answer from a server that has lost touch with its cluster. It holds the index at

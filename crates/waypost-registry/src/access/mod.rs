@@ -11,7 +11,7 @@ use waypost_core::Name;
 
 pub use self::token::{Digest, Right, Scope, Token};
 use crate::Error;
-use crate::model::ServiceKey;
+use crate::model::{Record, ServiceKey};
 
 /// The tokens that a server knows. Until it is given some, everyone may do everything.
 #[derive(Debug, Default)]
@@ -106,6 +106,15 @@ impl Caller {
     pub fn may(&self, right: Right, namespace: &Name, service: &Name) -> Result<(), Error> {
         let is_allowed = self.can(right, namespace, service);
         self.require(is_allowed, format_args!("{right} {service:?} in the namespace {namespace:?}"))
+    }
+
+    /// Requires `right` over an instance, whose service a refusal does not give away.
+    pub fn may_reach(&self, right: Right, record: &Record) -> Result<(), Error> {
+        let is_allowed = self.can(right, &record.key.namespace, &record.spec.service);
+        self.require(
+            is_allowed,
+            format_args!("{right} the service that has the ID {:?}", record.key.id),
+        )
     }
 
     /// Requires the right to read a service.

@@ -90,6 +90,11 @@ impl Digest {
         Self(hex(digest::digest(&digest::SHA256, secret.as_bytes()).as_ref()))
     }
 
+    /// Its first four digits.
+    pub fn start(&self) -> &str {
+        &self.0[..4]
+    }
+
     /// A new secret of 256 random bits, if the system can give those.
     pub fn new_secret() -> Option<String> {
         let mut bytes = [0; 32];

@@ -110,7 +110,7 @@ impl Entry {
         instance.node = Some(key.node.to_string());
         instance.ports = spec.ports.iter().map(|(name, port)| (name.to_string(), *port)).collect();
         instance.tags.clone_from(&spec.tags);
-        instance.meta.clone_from(&spec.meta);
+        instance.meta = spec.meta.to_map();
         instance.weight = self.weight();
         instance.health = self.health;
         instance.draining = self.draining;

@@ -33,9 +33,13 @@ impl Feed {
         self.catalog.load()
     }
 
-    /// Puts a catalog that was loaded anew in place, and wakes those for whom it differs.
-    pub fn replace(&self, catalog: Catalog, events: Vec<Event>) {
-        let (owners, services) = self.catalog().differences(&catalog);
+    /// Puts a catalog that was loaded anew in place, and wakes those for whom it differs. It says
+    /// whether any index has gone back.
+    pub fn replace(&self, catalog: Catalog, events: Vec<Event>) -> bool {
+        let before = Arc::clone(&self.catalog());
+        let (owners, services) = before.differences(&catalog);
+        let has_gone_back = catalog.index() < before.index()
+            || services.iter().any(|it| catalog.service_index(it) < before.service_index(it));
         self.history.replace(events);
         self.publish(Commit {
             catalog,
@@ -44,6 +48,7 @@ impl Feed {
             renewals: Vec::new(),
             events: Vec::new(),
         });
+        has_gone_back
     }
 
     /// Makes `commit` what every later read sees, and only then wakes those who wait for it.

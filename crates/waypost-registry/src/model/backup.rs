@@ -33,12 +33,24 @@ impl Backup {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let invalid = |problem: String| Error::invalid("backup", problem);
         let damaged = |error| invalid(format!("is not what `waypost export` writes: {error}"));
+        str::from_utf8(json)
+            .map_err(|_| invalid("is not UTF-8; let `waypost export FILE` write it".to_owned()))?;
+        let read = || {
+            let mut stray = None;
+            let note = |path: serde_ignored::Path<'_>| _ = stray.get_or_insert(path.to_string());
+            let backup =
+                serde_ignored::deserialize(&mut serde_json::Deserializer::from_slice(json), note);
+            let lossy = |field| {
+                invalid(format!("has the unknown field {field:?}; correct it, or upgrade waypost"))
+            };
+            stray.map_or(backup.map_err(damaged), |field| Err(lossy(field)))
+        };
         match serde_json::from_slice::<Version>(json).map_err(damaged)?.waypost_backup {
             found if found > Self::FORMAT_VERSION => Err(invalid(format!(
                 "has format version {found}, and this waypost reads up to {}; upgrade waypost",
                 Self::FORMAT_VERSION
             ))),
-            _ => serde_json::from_slice(json).map_err(damaged),
+            _ => read(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use waypost_core::{Address, Name};
 
-use super::{Check, InstanceKey, ServiceKey, is_default};
+use super::{Check, InstanceKey, Meta, ServiceKey, is_default};
 
 /// An instance as the catalog holds it: what it said, and what has happened to it since.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub struct Spec {
     pub tags: Vec<String>,
     /// Free-form details.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub meta: BTreeMap<String, String>,
+    pub meta: Meta,
     /// Its share of traffic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub weights: Weights,
@@ -83,7 +83,7 @@ impl Spec {
             port: 0,
             ports: BTreeMap::new(),
             tags: Vec::new(),
-            meta: BTreeMap::new(),
+            meta: Meta::default(),
             weights: Weights::default(),
             origin,
             lease: None,

@@ -8,6 +8,7 @@ mod check;
 mod instance;
 mod key;
 pub mod limits;
+mod meta;
 mod node;
 mod validate;
 
@@ -15,6 +16,7 @@ pub use self::backup::Backup;
 pub use self::check::{Check, CheckKind, HttpRequest, Probe, Target, Tls};
 pub use self::instance::{Drain, Origin, Record, Spec, TaggedAddress, Weights};
 pub use self::key::{InstanceKey, Owner, ServiceKey};
+pub use self::meta::Meta;
 pub use self::node::{Node, NodeSpec};
 pub use self::validate::is_link_local;
 

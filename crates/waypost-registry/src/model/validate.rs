@@ -1,6 +1,5 @@
 //! Rules that hold for every registration, whichever API it came through.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -32,7 +31,7 @@ impl Spec {
         count("ports", self.ports.len(), limits::ENTRIES)?;
         count("tags", self.tags.len(), limits::TAGS)?;
         self.tags.iter().try_for_each(|tag| text("tags", tag))?;
-        map("meta", &self.meta)?;
+        map("meta", self.meta.iter())?;
         count("tagged_addresses", self.tagged_addresses.len(), limits::ENTRIES)?;
         for (tag, tagged) in &self.tagged_addresses {
             text("tagged_addresses", tag)?;
@@ -51,8 +50,8 @@ impl NodeSpec {
     pub(crate) fn validate(&self) -> Verdict {
         self.address.iter().try_for_each(|it| destination("node address", it))?;
         text("node id", &self.id)?;
-        map("node meta", &self.meta)?;
-        map("node tagged_addresses", &self.tagged_addresses)
+        map("node meta", self.meta.iter())?;
+        map("node tagged_addresses", self.tagged_addresses.iter())
     }
 }
 
@@ -185,9 +184,12 @@ fn text(field: &str, value: &str) -> Verdict {
     size(field, value, limits::TEXT_BYTES)
 }
 
-fn map(field: &str, entries: &BTreeMap<String, String>) -> Verdict {
+fn map<'a>(
+    field: &str,
+    entries: impl ExactSizeIterator<Item = (&'a String, &'a String)>,
+) -> Verdict {
     count(field, entries.len(), limits::ENTRIES)?;
-    entries.iter().flat_map(|(key, value)| [key, value]).try_for_each(|it| text(field, it))
+    entries.flat_map(|(key, value)| [key, value]).try_for_each(|it| text(field, it))
 }
 
 fn duration(field: &str, value: Duration, allowed: RangeInclusive<Duration>) -> Verdict {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use clap::Args;
 use serde_json::json;
+use waypost_client::backends::waypost::Waypost;
 use waypost_registry::model::limits::BODY_BYTES;
 use waypost_registry::model::{Backup, Node, Record};
 use waypost_registry::{Command, Error};
@@ -18,6 +19,12 @@ use crate::output;
 /// Small enough that a cluster takes each part in a few transactions.
 const PART_BYTES: usize = BODY_BYTES / 8;
 
+fn server(common: &Common) -> anyhow::Result<Waypost> {
+    let refusal =
+        Failure::BadInput("a backup is of every namespace, so none can be named".to_owned());
+    common.namespace.as_ref().map_or_else(|| Ok(common.server()?), |_| Err(refusal.into()))
+}
+
 #[derive(Args)]
 pub struct Export {
     /// Where to write it [default: standard output]
@@ -28,7 +35,7 @@ pub struct Export {
 
 impl Export {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (json, is_stale) = self.common.server()?.export().await?;
+        let (json, is_stale) = server(&self.common)?.export().await?;
         let backup = Backup::parse(&json)?;
         if backup.partial {
             eprintln!("note: this has only what the token may administer");
@@ -87,7 +94,7 @@ impl Import {
         let backup = read
             .map_err(|it| bad(&it))
             .and_then(|_| Backup::parse(&json).map_err(|it| bad(&it)))?;
-        let server = self.common.server()?;
+        let server = server(&self.common)?;
         for part in parts(&backup).map_err(|it| bad(&it))? {
             server.import(&part).await.context("the import is incomplete, and can be run again")?;
         }
@@ -116,6 +123,7 @@ fn parts(backup: &Backup) -> Result<Vec<Backup>, Error> {
         packer.add(node, None)?;
         tenants[&node.name].iter().try_for_each(|record| packer.add(node, Some(record)))?;
     }
+    packer.parts.iter_mut().for_each(|part| part.partial = backup.partial);
     Ok(packer.parts)
 }
 

@@ -71,7 +71,7 @@ fn tell(Explanation { service, fit, absent, windows, notes, .. }: Explanation) -
 }
 
 fn bound(time: Option<Duration>) -> String {
-    time.map_or("for ever".to_owned(), |time| format_duration(time).to_string())
+    time.map_or("no bound".to_owned(), |time| format_duration(time).to_string())
 }
 
 fn moment(time: SystemTime) -> String {

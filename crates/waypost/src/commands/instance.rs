@@ -6,6 +6,7 @@ use clap::Args;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 use waypost_client::backends::waypost::InstanceRef;
+use waypost_client::{Error, ErrorKind};
 
 use super::Common;
 use crate::output;
@@ -28,12 +29,24 @@ impl Which {
         let instance = |id| self.node.iter().fold(InstanceRef::new(id), InstanceRef::node);
         self.ids.iter().map(move |id| (id.as_str(), instance(id)))
     }
-}
 
-fn confirm(id: &str, done: &str, common: &Common) -> std::io::Result<()> {
-    match common.json {
-        true => output::json(&json!({ "id": id, "result": done })),
-        false => output::line(&format!("{done} {id}")),
+    /// An ID that is unknown does not stop the others, and is the inner error.
+    async fn each(
+        &self,
+        done: &str,
+        common: &Common,
+        act: impl AsyncFn(&InstanceRef) -> Result<(), Error>,
+    ) -> anyhow::Result<anyhow::Result<()>> {
+        let mut all_found = Ok(());
+        for (id, instance) in self.instances() {
+            match act(&instance).await {
+                Ok(()) if common.json => output::json(&json!({ "id": id, "result": done }))?,
+                Ok(()) => output::line(&format!("{done} {id}"))?,
+                Err(error) if error.kind() == ErrorKind::NotFound => all_found = Err(error.into()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(all_found)
     }
 }
 
@@ -48,11 +61,9 @@ pub struct Deregister {
 impl Deregister {
     pub async fn run(self) -> anyhow::Result<()> {
         let server = self.common.server()?;
-        for (id, instance) in self.which.instances() {
-            server.deregister(&instance).await?;
-            confirm(id, "deregistered", &self.common)?;
-        }
-        Ok(())
+        self.which
+            .each("deregistered", &self.common, async |it| server.deregister(it).await)
+            .await?
     }
 }
 
@@ -79,17 +90,19 @@ pub struct Drain {
 impl Drain {
     pub async fn run(self) -> anyhow::Result<()> {
         let server = self.common.server()?;
-        for (id, instance) in self.which.instances() {
-            match self.undo {
-                true => server.undrain(&instance).await?,
-                false => {
-                    server.drain(&instance, self.reason.as_deref().unwrap_or_default()).await?
-                }
-            }
-            confirm(id, if self.undo { "undrained" } else { "drained" }, &self.common)?;
+        if self.undo {
+            return self
+                .which
+                .each("undrained", &self.common, async |it| server.undrain(it).await)
+                .await?;
         }
+        let reason = self.reason.as_deref().unwrap_or_default();
+        let all_found = self
+            .which
+            .each("drained", &self.common, async |it| server.drain(it, reason).await)
+            .await?;
         if !self.wait {
-            return Ok(());
+            return all_found;
         }
         let drained_at = Instant::now();
         let waits = self.which.instances().map(async |(id, instance)| {
@@ -100,6 +113,6 @@ impl Drain {
         });
         futures_util::future::try_join_all(waits).await?;
         sleep_until(drained_at + NOTICE.min(self.timeout)).await;
-        Ok(())
+        all_found
     }
 }

@@ -21,10 +21,20 @@ impl<'a> File<'a> {
         Ok(Self { path, text })
     }
 
-    /// An error does not quote the line, which may hold a secret.
+    /// An error quotes only the line's key, since its value may be a secret.
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
-        toml::from_str(&self.text)
-            .map_err(|it| self.at(it.span().unwrap_or_default().start, it.message()))
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().unwrap_or_default().start;
+            let start =
+                self.text.get(..offset).and_then(|it| it.rfind('\n')).map_or(0, |it| it + 1);
+            let line = self.text[start..].lines().next().unwrap_or_default().trim();
+            let problem = match (line, line.split_once('=')) {
+                ("[token]" | "[sync]", _) => format!("write [{line}], once for each"),
+                (_, Some((key, _))) => format!("{}: {}", key.trim(), error.message()),
+                _ => error.message().to_owned(),
+            };
+            self.at(offset, &problem)
+        })
     }
 
     pub fn at(&self, offset: usize, problem: &str) -> String {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::join_all;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use waypost_registry::Registry;
 
@@ -15,7 +15,8 @@ use crate::sync::{Destination, Mirror, Plan};
 const HEAD_START: Duration = Duration::from_secs(2);
 
 pub struct Mirrors {
-    running: JoinSet<()>,
+    /// Not aborted when a start fails, since that would deregister their instances.
+    running: Vec<JoinHandle<()>>,
     stop: CancellationToken,
 }
 
@@ -39,13 +40,14 @@ impl Mirrors {
         let caught_up: Vec<_> =
             mirrors.iter().map(|it| it.caught_up.clone().cancelled_owned()).collect();
         let stop = CancellationToken::new();
-        let running = mirrors.into_iter().map(|mirror| mirror.run(stop.clone())).collect();
+        let running =
+            mirrors.into_iter().map(|mirror| tokio::spawn(mirror.run(stop.clone()))).collect();
         _ = tokio::time::timeout(HEAD_START, join_all(caught_up)).await;
         Ok(Self { running, stop })
     }
 
     pub async fn stop(self) {
         self.stop.cancel();
-        self.running.join_all().await;
+        join_all(self.running).await;
     }
 }

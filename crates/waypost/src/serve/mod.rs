@@ -76,7 +76,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     banner.extend(routing.url().map(|url| format!("router {url} (Host: SERVICE)")));
     if let Some(listener) = xds {
         banner.push(format!("xds    {} (xds:///SERVICE)", listener.local_addr()?));
-        tokio::spawn(xds::serve(registry.clone(), listener, xds_tls));
+        tokio::spawn(xds::serve(registry.clone(), listener, xds_tls, daemon.max_connections / 3));
     }
     let (stop, mut serving) = (CancellationToken::new(), None);
     if let Some(listener) = http {

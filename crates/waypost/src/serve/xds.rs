@@ -1,41 +1,57 @@
 //! The xDS listener.
 
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, stream};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use waypost_registry::Registry;
 
 use crate::tls;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const HANDSHAKES_AT_ONCE: usize = 1024;
+/// For the client's first bytes, and again for a TLS handshake.
+const GREETING: Duration = Duration::from_secs(10);
 
-pub async fn serve(registry: Registry, listener: TcpListener, tls: Option<tls::Current>) {
-    let Some(tls) = tls else { return waypost_xds::serve(registry, connections(listener)).await };
-    let handshake =
-        move |stream| timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls.load_full()).accept(stream));
-    let secured = connections(listener).map(handshake).buffer_unordered(HANDSHAKES_AT_ONCE);
-    waypost_xds::serve(
-        registry,
-        secured.filter_map(|it| std::future::ready(it.ok().and_then(Result::ok))),
-    )
-    .await;
+/// At `max_connections`, new clients wait in the system's queue.
+pub async fn serve(
+    registry: Registry,
+    listener: TcpListener,
+    tls: Option<tls::Current>,
+    max_connections: usize,
+) {
+    let room = Arc::new(Semaphore::new(max_connections));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let tls = tls.as_ref().map(|tls| TlsAcceptor::from(tls.load_full()));
+                let conversation =
+                    converse(registry.clone(), peer.ip().to_canonical(), stream, tls);
+                tokio::spawn(async move { (conversation.await, place) });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept an xDS connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
 }
 
-fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> {
-    stream::unfold(listener, async |listener| {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    _ = stream.set_nodelay(true);
-                    return Some((stream, listener));
-                }
-                Err(error) => tracing::warn!("cannot accept an xDS connection: {error}"),
-            }
-            sleep(Duration::from_millis(100)).await;
+async fn converse(
+    registry: Registry,
+    peer: IpAddr,
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    timeout(GREETING, stream.peek(&mut [0])).await??;
+    match tls {
+        Some(tls) => {
+            waypost_xds::serve(registry, peer, timeout(GREETING, tls.accept(stream)).await??).await
         }
-    })
+        None => waypost_xds::serve(registry, peer, stream).await,
+    }
+    Ok(())
 }

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use waypost_client::{Check, Health, Instance, Registration};
 use waypost_core::Name;
+use waypost_core::api::ORIGIN_META as ORIGIN;
 use waypost_registry::model::limits::clip;
 
-/// The meta that names the mirror.
-const ORIGIN: &str = "waypost_origin";
 /// The meta that lists the kinds of registry that an instance has been copied from.
 const VIA: &str = "waypost_via";
 const OUTPUT_BYTES: usize = 512;
@@ -24,7 +23,10 @@ impl Copier {
     pub fn copy(&self, instance: &Instance, service: &str) -> Option<Registration> {
         // URLs cannot tell whether two registries are the same, so none is copied back to its kind.
         let via = instance.meta.get(VIA).into_iter().flat_map(|via| via.split(','));
-        if self.owns(instance) || via.clone().any(|kind| kind == self.destination_kind) {
+        // waypost can also pass for Consul, and then a kind comes up twice on the way.
+        let is_echo =
+            via.clone().any(|kind| kind == self.destination_kind || kind == self.source_kind);
+        if self.owns(instance) || is_echo {
             return None;
         }
         let via = via.chain([self.source_kind.as_str()]).collect::<Vec<_>>().join(",");

@@ -1,3 +1,4 @@
+use waypost_client::backends::waypost::Waypost;
 use waypost_client::{Discovery, Error};
 use waypost_core::Name;
 use waypost_registry::Registry;
@@ -57,9 +58,18 @@ impl Destination {
         }
     }
 
-    /// The namespaces in which an earlier run of `mirror` is known to have left something.
-    pub(super) fn namespaces_of(&self, mirror: &Name) -> Vec<Name> {
-        let Self::Own(registry) = self else { return Vec::new() };
-        registry.catalog().on_node(mirror).map(|record| record.key.namespace.clone()).collect()
+    /// The namespaces in which an earlier run of `mirror` may have left something.
+    pub(super) async fn namespaces_of(&self, mirror: &Name) -> Vec<Name> {
+        match self {
+            Self::Own(registry) => {
+                registry.catalog().on_node(mirror).map(|it| it.key.namespace.clone()).collect()
+            }
+            Self::Waypost(url) if !self.is_flat() => {
+                let names =
+                    async { Waypost::new(url)?.namespaces().await }.await.unwrap_or_default();
+                names.iter().filter_map(|name| name.parse().ok()).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 }

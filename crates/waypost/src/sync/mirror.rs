@@ -7,11 +7,15 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use waypost_client::{Backoff, Discovery, Error, Registrar, Registration, ServiceSet, Status};
+use waypost_client::{
+    Address, Backoff, Discovery, Error, Registrar, Registration, ServiceSet, Status,
+};
 use waypost_core::Name;
+use waypost_registry::Digest;
 
 use super::copy::{Copier, differ};
 use super::{DEFAULT_TTL, Destination, Plan};
+use crate::exit::Failure;
 use crate::output::printable;
 use crate::{own_host, registries};
 
@@ -44,10 +48,24 @@ impl Mirror {
         let (source, source_kind) =
             (Discovery::from_url(&plan.from)?, registries::kind(&plan.from));
         let name = plan.name.clone().unwrap_or_else(|| {
-            let host = source.first_server().map_or_else(own_host::name, ToString::to_string);
-            own_host::label(&format!("{source_kind}-{host}"))
+            let is_remote = |host: &&Address| {
+                host.ip().map_or(host.host_name() != Some("localhost"), |it| !it.is_loopback())
+            };
+            let host = source
+                .first_server()
+                .filter(is_remote)
+                .map_or_else(own_host::name, ToString::to_string);
+            // Sources on one host differ in a port, a path or an option.
+            own_host::label(&format!(
+                "{source_kind}-{host:.40}-{}",
+                Digest::of(plan.from.trim()).start()
+            ))
         });
         anyhow::ensure!(name != Name::DEFAULT, "a mirror cannot be called {name:?}");
+        let is_name = |it: &&String| it.parse::<Name>().is_ok() && !it.contains(',');
+        if let Some(odd) = plan.services.iter().find(|it| !is_name(it)) {
+            return Err(Failure::BadInput(format!("{odd:?} is not the name of one service")).into());
+        }
         // Neither contacts anything, but each refuses what could never work.
         drop((source.watch_all(&plan.services)?, destination.open(None, &name)?));
         let (destination_kind, ttl) = (destination.kind(), plan.ttl.unwrap_or(DEFAULT_TTL));
@@ -63,7 +81,7 @@ impl Mirror {
     /// At `stop` its instances are left to expire, so that restarting it leaves no gap.
     pub async fn run(mut self, stop: CancellationToken) {
         let (mut backoff, mut is_failing) = (Backoff::new(), false);
-        let earlier = self.destination.namespaces_of(&self.copier.name);
+        let earlier = self.destination.namespaces_of(&self.copier.name).await;
         for namespace in
             earlier.into_iter().map(|it| Some(it).filter(|it| *it != Name::DEFAULT)).chain([None])
         {

@@ -38,7 +38,7 @@ pub struct Plan {
     #[arg(long = "service", value_name = "NAMES", value_delimiter = ',')]
     #[serde(default)]
     pub services: Vec<String>,
-    /// The origin that its instances name. No two mirrors may share one [default: KIND-HOST]
+    /// The origin that its instances name. No two mirrors may share one [default: made from --from]
     #[arg(long, value_parser = daemon::label)]
     pub name: Option<Name>,
     /// How long its instances outlast it [default: 30s]

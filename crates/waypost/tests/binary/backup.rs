@@ -51,6 +51,7 @@ async fn a_bad_backup_is_refused_before_anything_is_imported() {
     for (text, words) in [
         (good.replace("\"waypost_backup\": 1", "\"waypost_backup\": 2"), "upgrade waypost"),
         (good[..good.len() / 2].to_owned(), "is not what `waypost export` writes"),
+        (good.replace("\"lease\"", "\"ttl\""), "unknown field"),
         (good.replace("192.0.2.4", "169.254.1.1"), "link-local"),
         (good.replace("\"name\": \"db\"", "\"name\": \"other\""), "is not in the backup"),
     ] {

@@ -148,6 +148,8 @@ async fn a_drain_is_waited_for_until_the_routers_request_is_done() {
 
     run(cli(&server, "drain a --wait --timeout 200ms")).await.failure(1, "may still have callers");
     answer.send_replace(true);
+    let finished = run(cli(&server, "drain gone a --wait")).await;
+    assert_eq!((finished.code, finished.stdout.as_str()), (3, "drained a\n"));
     run(cli(&server, "drain a --wait")).await.success();
     assert_eq!(request.await.unwrap().status, 200);
 }

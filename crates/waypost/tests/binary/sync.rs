@@ -77,6 +77,28 @@ async fn an_outage_of_the_source_deletes_nothing_and_a_dead_mirrors_copies_expir
 }
 
 #[tokio::test]
+async fn mirrors_from_one_host_keep_apart_and_end_even_if_waypost_passes_for_consul() {
+    let (a, b, c) = (server().await, server().await, server().await);
+    let as_consul =
+        |from: &Server, to: &Server| mirror(&format!("consul://{}", from.http), &to.url(), "");
+    c.register("far", orders(3, json!({"service": "billing"}))).await;
+    let _first = as_consul(&c, &b);
+    until_listed(&b, "billing", &["billing:far"]).await;
+    let _pair = [as_consul(&a, &b), as_consul(&b, &a)];
+    for id in ["x", "y", "z"] {
+        a.register(id, orders(1, json!({}))).await;
+        eventually("the copy", async || {
+            listed(&b, "orders").await.contains(&format!("orders:{id}"))
+        })
+        .await;
+    }
+    assert_eq!(listed(&a, "orders").await, ["x", "y", "z"]);
+    assert_eq!(causes(&b, "billing:far").await, ["registered"]);
+    let windows = b.call("GET services/orders/explanation").await.json()["windows"].take();
+    assert_eq!(windows[0]["total"], Value::Null);
+}
+
+#[tokio::test]
 async fn what_cannot_be_mirrored_is_refused_at_the_start() {
     let sync = async |flags: &str| run(command(BINARY, &format!("sync {flags}"))).await;
     sync("--from static://127.0.0.1:1").await.failure(2, "cannot list its services");

@@ -1,4 +1,7 @@
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use waypost_testkit::eventually;
 
 use crate::support::*;
 
@@ -33,6 +36,40 @@ async fn heartbeats_and_other_services_send_no_event() {
 
     server.register("b", orders(2, json!({}))).await;
     assert_eq!(ids(&watch.next().await), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn watchers_of_a_large_service_that_keeps_changing_never_go_back_and_reach_its_end() {
+    let server = server().await;
+    let register =
+        async |number| server.register(&format!("i{number}"), orders(1, json!({}))).await;
+    futures_util::future::join_all((0..300).map(register)).await;
+    let follow = async |_| {
+        let (mut watch, mut seen) = (server.stream("GET watch?service=orders").await, 0);
+        while seen < 400 {
+            let count = ids(&watch.next().await).len();
+            assert!(count > seen, "{count} after {seen}");
+            seen = count;
+        }
+    };
+    let grow = async {
+        for number in 300..400 {
+            register(number).await;
+        }
+    };
+    tokio::join!(futures_util::future::join_all((0..3).map(follow)), grow);
+}
+
+#[tokio::test]
+async fn a_stream_to_an_old_proxy_has_no_chunks() {
+    let server = server().await;
+    let mut stream = TcpStream::connect(server.http).await.unwrap();
+    stream.write_all(b"GET /api/v1/watch?service=orders HTTP/1.0\r\n\r\n").await.unwrap();
+    eventually("the watch", async || server.metric("watchers").await == 1).await;
+    stream.readable().await.unwrap();
+    let mut lines = BufReader::new(stream).lines();
+    while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+    assert!(lines.next_line().await.unwrap().unwrap().starts_with("data: {"));
 }
 
 #[tokio::test]

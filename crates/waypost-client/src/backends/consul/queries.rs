@@ -28,7 +28,7 @@ pub(super) struct Blocking {
     index: Option<u64>,
     not_before: Instant,
     /// Whether the last answer left out what the token may not read.
-    is_censored: bool,
+    pub is_censored: bool,
 }
 
 impl Blocking {

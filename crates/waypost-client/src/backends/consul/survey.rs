@@ -14,7 +14,7 @@ use waypost_core::Instance;
 use super::Agent;
 use super::queries::{Blocking, Queries};
 use crate::backends::source::{Source, updates};
-use crate::{Error, Query};
+use crate::{Error, ErrorKind, Query};
 
 const READS_AT_ONCE: usize = 8;
 /// The least time from one reading to the next. One that took longer is followed by as long a rest.
@@ -46,6 +46,9 @@ impl Survey {
         }
         let mut catalog = Blocking::new(self.agent.clone(), "catalog/services".to_owned(), &[]);
         let listed: BTreeMap<String, IgnoredAny> = catalog.next().await?;
+        if listed.is_empty() && catalog.is_censored {
+            return Err(Error::new(ErrorKind::Denied, "the Consul token may not read any service"));
+        }
         // The servers' own entry means nothing in another registry.
         Ok(listed.into_keys().filter(|name| name != "consul").collect())
     }

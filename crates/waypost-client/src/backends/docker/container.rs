@@ -11,8 +11,7 @@ use waypost_core::{CheckStatus, Health};
 pub(super) struct Container {
     pub id: String,
     name: String,
-    /// In RFC 3339 and UTC, and so in order as text.
-    pub created: String,
+
     pub state: State,
     config: Config,
     pub host_config: HostConfig,

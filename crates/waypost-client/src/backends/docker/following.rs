@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use waypost_core::Instance;
 
 use super::Shared;
 use super::container::Container;
-use super::engine::{Engine, Event, Events};
+use super::engine::{Engine, Event, Events, Summary};
 use super::placement::names;
 use super::probe::Probe;
 use crate::Error;
@@ -28,7 +28,8 @@ pub(super) struct Following {
     engine: Engine,
     events: Events,
     containers: BTreeMap<String, Container>,
-    stopping: HashSet<Run>,
+    /// Those that could not be inspected, which has been said.
+    unreadable: HashSet<String>,
     /// By run, and by the address that is tried.
     probes: HashMap<(Run, String), Probe>,
     answered: Arc<Notify>,
@@ -39,30 +40,39 @@ fn run_of(container: &Container) -> Run {
     (container.id.clone(), container.state.started_at.clone())
 }
 
+type Inspection = Result<Option<Container>, Error>;
+
+async fn inspect(engine: Engine, id: String) -> (String, Inspection) {
+    let outcome = engine.inspect(&id).await;
+    (id, outcome)
+}
+
 impl Following {
     pub async fn start(shared: Arc<Shared>) -> Result<Self, Error> {
         let engine = Engine::connect(shared).await?;
         let events = engine.events().await?;
-        let (containers, stopping, probes, answered, next_pass) = Default::default();
-        Ok(Self { engine, events, containers, stopping, probes, answered, next_pass })
+        let (containers, unreadable, probes, answered, next_pass) = Default::default();
+        Ok(Self { engine, events, containers, unreadable, probes, answered, next_pass })
     }
 
     async fn compare_with_list(&mut self) -> Result<(), Error> {
         let listed = self.engine.list().await?;
         let exists: HashSet<_> = listed.iter().map(|it| it.id.clone()).collect();
         self.containers.retain(|id, _| exists.contains(id));
-        // One that has stopped is looked at once, for the names that its project holds.
-        let is_settled = |id: &String| self.containers.get(id).is_some_and(|it| !it.is_running());
-        let doubtful = listed.into_iter().filter(|it| it.state != "exited" || !is_settled(&it.id));
-        let (doubtful, engine): (Vec<_>, _) =
-            (doubtful.map(|it| it.id).collect(), self.engine.clone());
-        let inspect = move |id: String| {
-            let engine = engine.clone();
-            async move { engine.inspect(&id).await.map(|found| (id, found)) }
-        };
-        let mut found = stream::iter(doubtful).map(inspect).buffer_unordered(INSPECTIONS_AT_ONCE);
-        while let Some((id, container)) = found.try_next().await? {
-            self.set(id, container);
+        self.unreadable.retain(|id| exists.contains(id));
+        let mut doubtful = Vec::new();
+        for Summary { id, state } in listed {
+            match self.containers.get_mut(&id) {
+                // One that has stopped is looked at only once, for the names that its project holds.
+                Some(known) if matches!(state.as_str(), "exited" | "dead") => {
+                    known.state.running = false
+                }
+                _ => doubtful.push(inspect(self.engine.clone(), id)),
+            }
+        }
+        let mut found = stream::iter(doubtful).buffer_unordered(INSPECTIONS_AT_ONCE);
+        while let Some((id, outcome)) = found.next().await {
+            self.learn(id, outcome)?;
         }
         self.next_pass = Some(Instant::now() + PASS);
         Ok(())
@@ -73,28 +83,36 @@ impl Following {
     async fn apply(&mut self, event: Event) -> Result<(), Error> {
         let Some(id) = event.container() else { return Ok(()) };
         match (event.action.as_str(), self.containers.get_mut(id)) {
-            ("kill", Some(it)) => {
-                self.stopping.extend(event.signal().filter(|s| it.stops_at(s)).map(|_| run_of(it)));
+            ("kill", Some(it)) if event.signal().is_some_and(|signal| it.stops_at(signal)) => {
+                self.engine.shared.roster.lock().note_stopping(it);
             }
+            ("kill", _) => {}
             ("die", Some(it)) => it.state.running = false,
             ("disconnect", Some(it)) if !it.is_running() => {}
-            ("destroy", _) => self.set(id.clone(), None),
-            _ => self.set(id.clone(), self.engine.inspect(id).await?),
+            ("destroy", _) => _ = self.containers.remove(id),
+            _ => self.learn(id.clone(), self.engine.inspect(id).await)?,
         }
         Ok(())
     }
 
-    fn set(&mut self, id: String, container: Option<Container>) {
-        match container {
-            Some(container) => self.containers.insert(id, container),
-            None => self.containers.remove(&id),
-        };
+    /// One container that cannot be looked at must not keep the others from being followed. It stays as
+    /// it was last seen.
+    fn learn(&mut self, id: String, outcome: Inspection) -> Result<(), Error> {
+        match outcome {
+            Ok(Some(container)) => _ = self.containers.insert(id, container),
+            Ok(None) => _ = self.containers.remove(&id),
+            Err(error) if error.is_lasting() => return Err(error),
+            Err(error) if self.unreadable.insert(id.clone()) => {
+                tracing::warn!("cannot inspect the container {id:.12}: {error}")
+            }
+            Err(_) => {}
+        }
+        Ok(())
     }
 
     fn listing(&mut self) -> Listing {
         let Shared { rules, roster, .. } = &*self.engine.shared;
-        let (mut probes, stopping) =
-            (std::mem::take(&mut self.probes), std::mem::take(&mut self.stopping));
+        let mut probes = std::mem::take(&mut self.probes);
         let describe = |(container, mut instance): (&Container, Instance)| {
             let verdict = container.verdict().unwrap_or_else(|| {
                 let key = (run_of(container), instance.authority());
@@ -105,8 +123,6 @@ impl Following {
                 self.probes.entry(key).or_insert(probe).verdict()
             });
             (instance.health, instance.checks) = (verdict.health, vec![verdict]);
-            instance.draining = stopping.contains(&run_of(container));
-            self.stopping.extend(instance.draining.then(|| run_of(container)));
             (names(container).0.map(str::to_owned), instance)
         };
         roster.lock().call(&self.containers, rules).into_iter().map(describe).collect()

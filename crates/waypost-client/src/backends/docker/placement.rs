@@ -43,8 +43,15 @@ impl Rules {
         self.published.is_some()
     }
 
-    pub fn is_own(&self, container: &Container) -> bool {
-        container.is_running() && self.own_hostname.as_deref() == Some(container.hostname())
+    /// The container that this program runs in. Those on the host's network all have the host's name,
+    /// and then it does not matter which it is.
+    pub fn own_among<'a>(
+        &self,
+        running: impl Iterator<Item = &'a Container>,
+    ) -> Option<&'a Container> {
+        let mut namesakes =
+            running.filter(|it| self.own_hostname.as_deref() == Some(it.hostname()));
+        namesakes.next().filter(|_| namesakes.next().is_none())
     }
 
     /// The container as an instance, or `None` if it is not meant to be one. `own` is the container
@@ -54,13 +61,8 @@ impl Rules {
         it: &Container,
         own: Option<&Container>,
     ) -> Result<Option<Instance>, Reason> {
-        let is_one_off = it.label("com.docker.compose.oneoff") == Some("True");
-        match it.label("waypost.enable").map(str::to_ascii_lowercase).as_deref() {
-            Some("true" | "yes" | "1") => {}
-            Some("false" | "no" | "0") => return Ok(None),
-            Some(other) => return Err(format!("waypost.enable is {other:?}, not true or false")),
-            None if is_one_off || self.is_own(it) => return Ok(None),
-            None => {}
+        if !is_wanted(it, own)? {
+            return Ok(None);
         }
         let is_stray =
             |label: &&str| label.strip_prefix("waypost.").is_some_and(|it| !LABELS.contains(&it));
@@ -115,6 +117,16 @@ impl Rules {
         let best =
             it.networks().min_by_key(|(name, _)| (!is_shared(*name), !is_called(name, "default")));
         best.map(|(_, ip)| ip).ok_or_else(|| "it has no address of its own".to_owned())
+    }
+}
+
+pub(super) fn is_wanted(it: &Container, own: Option<&Container>) -> Result<bool, Reason> {
+    let is_one_off = it.label("com.docker.compose.oneoff") == Some("True");
+    match it.label("waypost.enable").map(str::to_ascii_lowercase).as_deref() {
+        Some("true" | "yes" | "1") => Ok(true),
+        Some("false" | "no" | "0") => Ok(false),
+        Some(other) => Err(format!("waypost.enable is {other:?}, not true or false")),
+        None => Ok(!is_one_off && own.is_none_or(|own| own.id != it.id)),
     }
 }
 

@@ -1,11 +1,11 @@
 //! Which containers are listed, and what has been said of those that are not.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use waypost_core::Instance;
 
 use super::container::Container;
-use super::placement::{Rules, names};
+use super::placement::{Rules, is_wanted, names};
 
 type Service = (String, String);
 
@@ -15,9 +15,15 @@ pub(super) struct Roster {
     holders: HashMap<Service, String>,
     /// The reason last given for each container.
     reasons: HashMap<String, String>,
+    /// When each container that is being stopped was started.
+    stopping: HashMap<String, String>,
 }
 
 impl Roster {
+    pub fn note_stopping(&mut self, container: &Container) {
+        self.stopping.insert(container.id.clone(), container.state.started_at.clone());
+    }
+
     /// The running containers that can be listed, as instances.
     pub fn call<'a>(
         &mut self,
@@ -25,21 +31,21 @@ impl Roster {
         rules: &Rules,
     ) -> Vec<(&'a Container, Instance)> {
         self.reasons.retain(|id, _| containers.contains_key(id));
-        // A project that is only stopped keeps its names, or a restart would hand its traffic over.
-        let mut holders = std::mem::take(&mut self.holders);
-        for container in containers.values() {
-            let key = service(container);
-            if holders.get(&key).map(String::as_str) == container.project() {
-                self.holders.extend(holders.remove_entry(&key));
-            }
-        }
-        let mut running: Vec<_> = containers.values().filter(|it| it.is_running()).collect();
-        running.sort_by_key(|container| &container.created);
-        let own = running.iter().copied().find(|container| rules.is_own(container));
+        self.stopping
+            .retain(|id, run| containers.get(id).is_some_and(|it| it.state.started_at == *run));
+        let running = containers.values().filter(|container| container.is_running());
+        let own = rules.own_among(running.clone());
+        let claims =
+            self.settle_claims(containers.values().filter(|it| is_wanted(it, own) != Ok(false)));
         let list = |container: &'a Container| {
             let placed = rules.place(container, own).transpose()?;
-            match placed.and_then(|instance| self.claim(container).map(|()| instance)) {
-                Ok(instance) => return Some((container, instance)),
+            match placed
+                .and_then(|instance| self.check_claim(container, &claims).map(|()| instance))
+            {
+                Ok(mut instance) => {
+                    instance.draining = self.stopping.contains_key(&container.id);
+                    return Some((container, instance));
+                }
                 Err(reason) if self.reasons.get(&container.id) == Some(&reason) => {}
                 Err(reason) => {
                     tracing::warn!("the container {} is not listed: {reason}", container.name());
@@ -48,24 +54,47 @@ impl Roster {
             }
             None
         };
-        running.into_iter().filter_map(list).collect()
+        running.filter_map(list).collect()
     }
 
-    fn claim(&mut self, container: &Container) -> Result<(), String> {
-        let (Some(project), (_, name)) = (container.project(), names(container)) else {
-            return Ok(());
-        };
-        let holder = self.holders.entry(service(container)).or_insert_with(|| {
-            tracing::info!("{name:?} is the Compose project {project:?}'s");
-            project.to_owned()
-        });
-        if holder == project {
-            return Ok(());
+    /// Gives the projects that want each name. Stopped containers count, or a restart would hand a
+    /// project's traffic over. If several want a name that nobody is known to hold, none gets it.
+    fn settle_claims<'a>(
+        &mut self,
+        containers: impl Iterator<Item = &'a Container>,
+    ) -> HashMap<Service, BTreeSet<&'a str>> {
+        let mut claims = HashMap::<_, BTreeSet<_>>::new();
+        for container in containers {
+            claims.entry(service(container)).or_default().extend(container.project());
         }
-        Err(format!(
-            "the Compose project {holder:?} already has a service {name:?}; set waypost.name or \
-             waypost.namespace"
-        ))
+        self.holders.retain(|service, holder| {
+            claims.get(service).is_some_and(|it| it.contains(holder.as_str()))
+        });
+        for (service, projects) in claims.iter().filter(|(_, projects)| projects.len() == 1) {
+            self.holders.extend(projects.first().map(|only| (service.clone(), (*only).to_owned())));
+        }
+        claims
+    }
+
+    fn check_claim(
+        &self,
+        container: &Container,
+        claims: &HashMap<Service, BTreeSet<&str>>,
+    ) -> Result<(), String> {
+        let (service, remedy) = (service(container), "set waypost.name or waypost.namespace");
+        let name = &service.1;
+        match (container.project(), self.holders.get(&service)) {
+            (Some(project), Some(holder)) if project != holder => Err(format!(
+                "the Compose project {holder:?} already has a service {name:?}; {remedy}"
+            )),
+            (Some(_), None) => {
+                let projects: Vec<_> = claims.get(&service).into_iter().flatten().collect();
+                Err(format!(
+                    "the Compose projects {projects:?} all have a service {name:?}; {remedy}"
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

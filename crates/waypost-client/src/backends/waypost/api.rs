@@ -134,6 +134,11 @@ impl Waypost {
         parse(self.act(Method::GET, instance, "", PATIENCE, &[]).await?).await
     }
 
+    /// The namespaces that have instances.
+    pub async fn namespaces(&self) -> Result<Vec<String>, Error> {
+        parse(self.call(Method::GET, "namespaces", PATIENCE, |it| it).await?).await
+    }
+
     /// Every service, with counts by health.
     pub async fn services(&self) -> Result<Vec<ServiceSummary>, Error> {
         let response = self.call(Method::GET, "services", PATIENCE, |it| it).await?;

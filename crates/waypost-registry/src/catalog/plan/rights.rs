@@ -6,7 +6,7 @@ use waypost_core::Name;
 use super::Planned;
 use crate::catalog::Catalog;
 use crate::catalog::change::{Edit, Significance};
-use crate::model::{Owner, Record};
+use crate::model::Owner;
 use crate::{Caller, Command, Error, Right};
 
 impl Catalog {
@@ -39,7 +39,7 @@ impl Catalog {
                 caller.may(Right::Write, &it.key.namespace, &it.spec.service)?;
                 self.allow_on(caller, &Owner::Instance(it.key.clone()))
             }
-            Command::Restore(it) => caller.may(Right::Admin, &it.key.namespace, &it.spec.service),
+            Command::Restore(it) => caller.may_reach(Right::Admin, it),
             Command::Heartbeat(key) | Command::Reachability { key, .. } => {
                 self.allow_on(caller, &Owner::Instance(key.clone()))
             }
@@ -78,7 +78,9 @@ impl Catalog {
     /// A node's checks and drain count for whoever comes to it later, and so are for administrators.
     fn allow_on(&self, caller: &Caller, owner: &Owner) -> Result<(), Error> {
         match owner {
-            Owner::Instance(key) => self.record(key).map_or(Ok(()), |it| may_write(caller, it)),
+            Owner::Instance(key) => {
+                self.record(key).map_or(Ok(()), |it| caller.may_reach(Right::Write, it))
+            }
             Owner::Node(_) => caller.may_everywhere(Right::Admin),
         }
     }
@@ -87,10 +89,11 @@ impl Catalog {
         if self.node(name).is_some_and(|node| !node.checks.is_empty() || node.drain.is_some()) {
             return caller.may_everywhere(Right::Admin);
         }
-        self.on_node(name).try_for_each(|record| may_write(caller, record))
+        let foreign = |_| {
+            Error::Denied(format!(
+                "the node {name:?} has instances that the token may not write to"
+            ))
+        };
+        self.on_node(name).try_for_each(|it| caller.may_reach(Right::Write, it)).map_err(foreign)
     }
-}
-
-fn may_write(caller: &Caller, record: &Record) -> Result<(), Error> {
-    caller.may(Right::Write, &record.key.namespace, &record.spec.service)
 }

@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use etcdrs::client::{Put, TransactionCheck};
+use etcdrs::client::{LeaseKeeper, Put, TransactionCheck};
 use etcdrs::{Client, LeaseId, OperationError, Revision};
 use futures_util::TryStreamExt;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ use crate::Error;
 /// Longer than an election, and short enough that a client has time to try another server.
 const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 65_536;
+const MAX_IDLE_KEEPERS: usize = 64;
 pub(super) const AWAY: Error = Error::Unavailable("this server cannot reach etcd");
 
 pub(super) type Waiter = oneshot::Sender<()>;
@@ -25,6 +27,8 @@ pub(super) struct Session {
     /// When the head that this server has published was written.
     pub published: watch::Sender<Option<Revision>>,
     waiters: mpsc::Sender<Waiter>,
+    /// Streams that renew leases, each for one caller at a time. Opening one costs more than using it.
+    keepers: Mutex<Vec<LeaseKeeper>>,
     ended: CancellationToken,
     cause: OnceLock<Ending>,
 }
@@ -39,9 +43,9 @@ pub(super) struct Ending {
 impl Session {
     /// Also gives those who wait to [`catch_up`](Self::catch_up).
     pub fn new(client: Client) -> (Self, mpsc::Receiver<Waiter>) {
-        let ((waiters, waiting), (published, ended, cause)) =
+        let ((waiters, waiting), (published, keepers, ended, cause)) =
             (mpsc::channel(MAX_WAITING), Default::default());
-        (Self { client, published, waiters, ended, cause }, waiting)
+        (Self { client, published, waiters, keepers, ended, cause }, waiting)
     }
 
     pub fn end(&self, cause: impl ToString) -> Error {
@@ -126,12 +130,17 @@ impl Session {
         self.within(PATIENCE, reached).await.map(drop)
     }
 
-    /// Says whether the lease still exists. Each call has a stream of its own, so none is lost to a
-    /// stream that a change of leader has ended.
+    /// Says whether the lease still exists.
     pub async fn keep_alive(&self, lease: LeaseId) -> Result<bool, Error> {
-        let mut keeper = self.client.lease_keeper();
+        let mut keeper = self.keepers.lock().pop().unwrap_or_else(|| self.client.lease_keeper());
         keeper.keep_alive(lease);
-        Ok(self.ask(keeper.try_next()).await?.ok_or(AWAY)?.info().ttl.is_some())
+        let renewal =
+            self.ask(keeper.try_next()).await?.ok_or_else(|| self.end("it ended a stream"))?;
+        let mut idle = self.keepers.lock();
+        if idle.len() < MAX_IDLE_KEEPERS {
+            idle.push(keeper);
+        }
+        Ok(renewal.info().ttl.is_some())
     }
 
     /// Puts a key that lasts for at least `ttl`.

@@ -159,10 +159,17 @@ impl Timers {
         }
     }
 
-    /// Keys whose timers have stopped, and whose leases would last for longer than `limit`.
+    /// Keys whose timers have stopped or have another period now, and whose leases would last for longer than `limit`.
     pub fn leftovers(&self, limit: Duration) -> impl Iterator<Item = (&Timer, LeaseId)> {
         let lasting =
             self.keys.iter().filter(move |(_, key)| key.period.is_none_or(|it| it > limit));
-        lasting.filter(|(timer, _)| !self.is_running(timer)).map(|(timer, key)| (timer, key.lease))
+        let is_in_use = |timer, key: &LeasedKey| {
+            self.running
+                .get(timer)
+                .is_some_and(|it| key.period.is_none_or(|period| period == it.period))
+        };
+        lasting
+            .filter(move |(timer, key)| !is_in_use(*timer, key))
+            .map(|(timer, key)| (timer, key.lease))
     }
 }

@@ -8,7 +8,7 @@ use etcdrs::Revision;
 use etcdrs::client::TransactionCheckOp::Equal;
 use etcdrs::client::{Get, TransactionCheck, TransactionOp, TransactionOpResponse};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::session::{AWAY, Session};
 use super::{Shared, transactions};
@@ -22,9 +22,11 @@ const MAX_REQUESTS: usize = 100;
 /// Few enough that their expiries fit one transaction.
 const MAX_TIMEOUTS: usize = 30;
 const TICK: Duration = Duration::from_millis(100);
+/// After this many commits without a break, a server that is further from etcd gets its chance.
+const MAX_STREAK: u32 = 4;
 
 pub(super) async fn run(shared: Arc<Shared>, mut queue: mpsc::Receiver<Request>) {
-    let mut requests = Vec::new();
+    let (mut requests, mut streak) = (Vec::new(), 0);
     loop {
         let tick = Instant::now() + TICK;
         let look = shared.state.lock().timers.next_look().filter(|_| shared.session().is_ok());
@@ -46,12 +48,18 @@ pub(super) async fn run(shared: Arc<Shared>, mut queue: mpsc::Receiver<Request>)
         _ = expire(&shared).await;
         // Whoever has stopped waiting must not find the write applied long afterwards.
         requests.retain(|request| !request.reply.is_closed());
-        let outcomes = match commit(&shared, &mut requests).await {
+        let started = Instant::now();
+        let outcomes = match commit(&shared, &mut requests, MAX_REQUESTS).await {
             Ok(outcomes) => outcomes,
             Err(error) => vec![Err(error); requests.len()],
         };
+        streak = if outcomes.is_empty() || queue.is_empty() { 0 } else { streak + 1 };
         for (request, outcome) in requests.drain(..outcomes.len()).zip(outcomes) {
             _ = request.reply.send(outcome);
+        }
+        if streak == MAX_STREAK {
+            streak = 0;
+            sleep(started.elapsed().min(TICK).mul_f64(2.0 * fastrand::f64())).await;
         }
     }
 }
@@ -82,29 +90,30 @@ async fn expire(shared: &Shared) -> Result<(), Error> {
 }
 
 /// Gives the outcomes of the first of `requests`, or of none if another server came first.
-async fn commit(shared: &Shared, requests: &mut [Request]) -> Result<Vec<Outcome>, Error> {
+async fn commit(
+    shared: &Shared,
+    requests: &mut [Request],
+    most: usize,
+) -> Result<Vec<Outcome>, Error> {
     if requests.is_empty() {
         return Ok(Vec::new());
     }
-    let session = shared.session()?;
-    let (base, head) = {
-        let state = shared.state.lock();
-        (Arc::clone(&shared.feed.catalog()), state.head.ok_or(AWAY)?)
-    };
-    // Only a request that is too large by itself is spread over several transactions.
-    let mut count = requests.len();
-    let (outcomes, transactions) = loop {
+    let (session, mut count, mut is_current) = (shared.session()?, requests.len().min(most), false);
+    let (head, outcomes, transactions) = loop {
+        let (base, head) = {
+            let state = shared.state.lock();
+            (Arc::clone(&shared.feed.catalog()), state.head.ok_or(AWAY)?)
+        };
         let (commit, outcomes) = draft(&base, &requests[..count]);
         match split(shared, &base, &commit) {
+            none if none.is_empty() && is_current => return Ok(outcomes),
+            // That nothing changes, or that an ID is unknown, may be said only after catching up.
+            none if none.is_empty() => is_current = session.catch_up().await.map(|()| true)?,
+            // Only a request that is too large by itself is spread over several transactions.
             several if several.len() > 1 && count > 1 => count /= 2,
-            transactions => break (outcomes, transactions),
+            transactions => break (head, outcomes, transactions),
         }
     };
-    if transactions.is_empty() {
-        // That nothing changes, or that an ID is unknown, may be said only of the latest catalog.
-        session.catch_up().await?;
-        return Ok(if shared.state.lock().head == Some(head) { outcomes } else { Vec::new() });
-    }
     let total = transactions.len();
     match save(shared, &session, head, transactions, &[]).await {
         Ok(saved) if saved == total => Ok(outcomes),
@@ -117,6 +126,8 @@ async fn commit(shared: &Shared, requests: &mut [Request]) -> Result<Vec<Outcome
             requests[0].commands.retain(|it| !is_removal(it) || catalog.plan(it).is_ok());
             Ok(Vec::new())
         }
+        // One record that is too large must not fail those that came with it.
+        Err(Error::Storage(_)) if count > 1 => Box::pin(commit(shared, requests, 1)).await,
         Err(error) => Ok(vec![Err(error); count]),
     }
 }

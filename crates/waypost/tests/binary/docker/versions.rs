@@ -10,7 +10,7 @@ use crate::router::app;
 use crate::support::*;
 
 #[tokio::test]
-async fn the_engines_own_version_of_the_api_is_spoken() {
+async fn the_engines_own_version_is_spoken_and_a_broken_container_costs_no_other() {
     for version in ["1.24", "1.52"] {
         let container = json!({
             "Id": "c1", "Name": "/orders", "Created": "2026-01-01T00:00:00Z",
@@ -23,7 +23,12 @@ async fn the_engines_own_version_of_the_api_is_spoken() {
             async || Body::from_stream(futures_util::stream::pending::<std::io::Result<String>>());
         let only_version = Router::new()
             .route("/events", get(silence))
-            .route("/containers/json", get(json!([{"Id": "c1", "State": "running"}]).to_string()))
+            .route(
+                "/containers/json",
+                get(json!([{"Id": "c0", "State": "running"}, {"Id": "c1", "State": "running"}])
+                    .to_string()),
+            )
+            .route("/containers/c0/json", get(http::StatusCode::INTERNAL_SERVER_ERROR))
             .route("/containers/c1/json", get(container.to_string()));
         let engine = Router::new().route("/_ping", get(([("api-version", version)], "OK")));
         let port = app(engine.nest(&format!("/v{version}"), only_version)).await;

@@ -1,5 +1,7 @@
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use waypost_testkit::{Reply, Server, eventually, run};
 
 use crate::support::*;
@@ -193,6 +195,23 @@ async fn a_node_that_was_made_beforehand_does_not_get_another_teams_traffic() {
 }
 
 #[tokio::test]
+async fn a_teams_backup_has_only_its_own_and_can_be_imported_by_it() {
+    let it = Shared::start().await;
+    let keeper = new_token(&it.config, "keeper --admin billing").await;
+    it.server.process.signal("SIGHUP");
+    let check = json!({"Name": "power", "Notes": "a secret", "TTL": "1h"});
+    assert_eq!(it.send(&it.root, "PUT /v1/agent/check/register", check).await.status, 200);
+    eventually("the token", async || it.call(&keeper, "GET backup").await.status == 200).await;
+    let backup = it.call(&keeper, "GET backup").await;
+    assert!(!backup.text.contains("secret") && !backup.text.contains("orders"), "{backup:?}");
+
+    it.call(&keeper, "DELETE instances/b").await;
+    assert_eq!(it.send(&keeper, "PUT backup", backup.json()).await.status, 204);
+    let whole = it.call(&it.root, "GET backup").await.text;
+    assert!(whole.contains("secret") && whole.contains("billing"), "{whole}");
+}
+
+#[tokio::test]
 async fn a_token_is_taken_however_clients_send_it_and_is_written_nowhere() {
     let it = Shared::start().await;
     let (server, line) = (&it.server, "GET /v1/health/service/orders");
@@ -228,8 +247,19 @@ async fn a_reload_ends_a_revoked_tokens_watch_and_never_opens_the_server() {
             .await;
     };
     let text = std::fs::read_to_string(&it.config).unwrap();
+    let mut held_back = TcpStream::connect(it.server.http).await.unwrap();
+    let head = format!(
+        "GET /api/v1/watch HTTP/1.1\r\nAuthorization: Bearer {}\r\nContent-Length: 1\r\n\r\n",
+        it.shop
+    );
+    held_back.write_all(head.as_bytes()).await.unwrap();
+    it.call(&it.shop, "GET services").await;
     reload(text.rsplit_once("[[token]]").unwrap().0, &it.shop, 403).await;
     assert_eq!(watch.try_next().await, None);
+    let mut status = [0; 12];
+    _ = held_back.write_all(b"x").await;
+    held_back.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 403");
     assert_eq!(it.call(&it.bank, "GET services").await.status, 200);
 
     reload("", &it.root, 403).await;
@@ -244,10 +274,11 @@ async fn a_reload_ends_a_revoked_tokens_watch_and_never_opens_the_server() {
 async fn a_mistake_in_a_token_is_named_with_its_line_and_without_its_secret() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (lines, words) in [
-        ("name = 'a'\nsha256 = 'wp_secret'", ":3: must be the secret's SHA-256"),
+        ("name = 'a'\nsha256 = 'wp_secret'", ":3: sha256: must be the secret's SHA-256"),
         ("name = 'a'\nread = ['*']", "needs sha256"),
-        ("name = 'anonymous'\nread = ['a*b']", ":3: must be like"),
-        ("name = 'anonymous'\nwrites = ['*']", ":3: unknown field"),
+        ("name = 'anonymous'\nread = ['a*b']", ":3: read: must be like"),
+        ("name = 'anonymous'\nwrites = ['*']", ":3: writes: unknown field"),
+        ("name = 'anonymous'\n[sync]\nfrom = 'docker://'", ":3: write [[sync]]"),
     ] {
         std::fs::write(&file, format!("[[token]]\n{lines}\n")).unwrap();
         let finished = run(serve(&format!("--in-memory --config {}", file.path().display()))).await;

@@ -62,10 +62,10 @@ pub(super) async fn everything(
     let state = &mut *shared.state.lock();
     let is_another =
         cluster.replace(header.cluster_id()).is_some_and(|it| it != header.cluster_id());
-    let is_restored = is_another || catalog.index() < shared.feed.catalog().index();
+
     let owed = state.timers.reload(&catalog, keys, Instant::now());
     (state.head, state.members.live) = (Some(revision), live);
-    shared.feed.replace(catalog, events);
+    let is_restored = shared.feed.replace(catalog, events) || is_another;
     session.published.send_replace(state.head);
     if is_restored {
         tracing::warn!("etcd was restored or replaced, so watchers start over");
