@@ -39,6 +39,8 @@ impl Catalog {
         for check in self.checks(owner) {
             let id = || check.id.clone();
             timers.extend(match (check.health, &check.kind, check.remove_after, owner) {
+                // The wait for a first result is the registry's, and is not held against anyone.
+                (_, CheckKind::Probed(_), ..) if check.output.is_empty() => None,
                 (Health::Critical, _, Some(delay), Owner::Instance(key)) => {
                     Some((Timer::Removal(key.clone(), id()), delay))
                 }

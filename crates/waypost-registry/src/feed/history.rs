@@ -23,7 +23,9 @@ impl History {
         self.counts.lock().iter().map(|(cause, count)| (*cause, *count)).collect()
     }
 
-    pub fn extend(&self, new: Vec<Event>) {
+    /// Adds `new` in one step with `publish`, so that nobody sees a change without its event, or the
+    /// event first.
+    pub fn extend_while<T>(&self, new: Vec<Event>, publish: impl FnOnce() -> T) -> T {
         let (mut events, mut counts) = (self.events.lock(), self.counts.lock());
         for event in new {
             *counts.entry(event.cause).or_default() += 1;
@@ -32,6 +34,7 @@ impl History {
             }
             events.push_back(event);
         }
+        publish()
     }
 
     /// The last `limit` events that are `wanted`.

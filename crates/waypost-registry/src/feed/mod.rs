@@ -54,11 +54,10 @@ impl Feed {
     /// Makes `commit` what every later read sees, and only then wakes those who wait for it.
     pub fn publish(&self, commit: Commit) {
         let after = Arc::new(commit.catalog);
-        let before = self.catalog.swap(after.clone());
-        if commit.owners.is_empty() && before.index() == after.index() {
-            return;
+        if commit.owners.is_empty() && self.catalog().index() == after.index() {
+            return self.catalog.store(after);
         }
-        self.history.extend(commit.events);
+        let before = self.history.extend_while(commit.events, || self.catalog.swap(after.clone()));
         let waiting = self.subscribers.lock();
         for service in commit.services {
             let namespace = Topic::Namespace(service.namespace.clone());

@@ -47,3 +47,21 @@ async fn history_keeps_only_the_latest_ten_thousand_events() {
     registry.write(CLIENT, churn).await.unwrap();
     assert_eq!(registry.causes(), [Cause::Drained, Cause::Undrained].repeat(5000));
 }
+
+#[tokio::test]
+async fn a_change_and_its_event_show_together() {
+    let registry = in_memory();
+    registry.run(instance("a")).await;
+    let (reader, end) = (registry.clone(), registry.catalog().index() + 2000);
+    let reading = tokio::task::spawn_blocking(move || {
+        let index = || reader.catalog().index();
+        while index() < end {
+            let (before, told, after) = (index(), reader.history(1, |_| true)[0].index, index());
+            assert!((before..=after).contains(&told), "event {told} at {before} to {after}");
+        }
+    });
+    for command in (0..1000).flat_map(|_| [drain("a"), undrain("a")]) {
+        registry.run(command).await;
+    }
+    reading.await.unwrap();
+}

@@ -119,6 +119,24 @@ async fn a_self_signed_certificate_passes_only_when_verification_is_off() {
 }
 
 #[tokio::test]
+async fn remove_after_counts_from_the_first_result() {
+    let slow = async || tokio::time::sleep(Duration::from_millis(50)).await;
+    let server = servers::http(Router::new().route("/", get(slow)));
+    let registry = any_store().await;
+    let newcomer = |url| probed(http(url), Critical).remove_after(Duration::from_millis(1));
+    let (healthy, broken) = (format!("http://{server}/"), format!("http://{server}/missing"));
+
+    registry.run(newcomer(&healthy)).await;
+    registry.until(|| registry.causes().len() == 2).await;
+    assert_eq!(registry.causes(), [Cause::Registered, Cause::CheckPassed]);
+
+    registry.run(deregister("a")).await;
+    registry.run(newcomer(&broken)).await;
+    registry.until(|| registry.causes().last() == Some(&Cause::Reaped)).await;
+    assert_eq!(registry.causes()[3..], [Cause::Registered, Cause::CheckFailed, Cause::Reaped]);
+}
+
+#[tokio::test]
 async fn a_tcp_check_follows_its_port_up_and_down() {
     let (socket, address) = servers::closed_port();
     let registry = any_store().await;

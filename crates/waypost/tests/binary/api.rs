@@ -83,7 +83,8 @@ async fn a_hundred_instances_share_one_connection() {
 async fn a_check_follows_the_port_and_history_says_why_it_failed() {
     let (server, port) = (server().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
     let check = json!({"tcp": "", "interval": "100ms", "remove_after": "200ms"});
-    let fields = json!({"port": port.local_addr().unwrap().port(), "checks": [check]});
+    let address = port.local_addr().unwrap();
+    let fields = json!({"port": address.port(), "checks": [check]});
     server.register("a", orders(1, fields)).await;
     eventually("a pass", async || listed(&server, "orders").await == ["a"]).await;
 
@@ -93,7 +94,9 @@ async fn a_check_follows_the_port_and_history_says_why_it_failed() {
     let events = server.call("GET events?service=orders").await.json()["events"].take();
     assert_eq!(each(&events, "cause"), ["registered", "check_passed", "check_failed", "reaped"]);
     assert_eq!(each(&events, "actor"), ["127.0.0.1", "registry", "registry", "registry"]);
-    assert!(each(&events, "detail")[2].contains("refused"), "{events}");
+    // A probe that is under way as the port closes is reset, and a later one is refused.
+    let reason = format!("TCP {address}: Connection re");
+    assert!(each(&events, "detail")[2].contains(&reason), "{events}");
 }
 
 #[tokio::test]
