@@ -49,7 +49,8 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     eprintln!("error: {}", printable(&message));
     if code == 4 && client.is_some_and(|it| std::error::Error::source(it).is_some()) {
         eprintln!(
-            "Is the server running? Start one with `waypost serve`, or check the URL in --url, WAYPOST_URL or --from."
+            "Is the server running? Start one with `waypost serve`, or check the URL in --url, \
+             WAYPOST_URL or --from. One that speaks TLS needs https://, and may need --ca."
         );
     }
     ExitCode::from(code)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use waypost_core::Selector;
 use waypost_core::api::{Layer, ORIGIN_META, Window};
 use waypost_registry::model::CheckKind;
 use waypost_registry::{Entry, Pulse, Registry, ServiceView};
@@ -16,7 +17,9 @@ pub(super) fn of(
     view: &ServiceView,
 ) -> (Vec<Window>, Vec<String>) {
     let noticing = view.entries().iter().map(|entry| (entry, noticing(registry, entry)));
-    let slowest = noticing.max_by_key(|(_, layers)| total(layers).unwrap_or(Duration::MAX));
+    let is_fit = |entry: &Entry| Selector::default().admits(entry.health, entry.draining, &[]);
+    let slowest = noticing
+        .max_by_key(|(entry, layers)| (total(layers).unwrap_or(Duration::MAX), is_fit(entry)));
     let Some((entry, noticing)) = slowest else { return Default::default() };
     let window = |caller: &str, last: Layer| {
         let mut window = Window::default();

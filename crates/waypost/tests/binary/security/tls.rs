@@ -30,7 +30,7 @@ async fn the_api_takes_tls_and_a_new_certificate_without_a_restart() {
     };
     list(&first).await.success();
     list(&second).await.failure(4, "certificate");
-    assert_ne!(run(cli(&server, "ls")).await.code, 0);
+    run(cli(&server, "ls")).await.failure(4, "https://");
     let mut through_variables = command(BINARY, "resolve orders --from");
     through_variables
         .arg(format!("waypost+tls://{}", server.http))
