@@ -165,6 +165,8 @@ def xds_drain() -> Iterator[float]:
         for _ in range(ROUNDS):
             while next(lines) != ports[0]:
                 pass
+            # Or the drain would always come just after the instance's turn.
+            time.sleep(random.random() / 100)
             drained = last_call = time.monotonic()
             request(api, "PUT", f"/api/v1/instances/{ports[0]}/drain")
             while time.monotonic() < drained + 0.5:
