@@ -48,6 +48,7 @@ pub struct Query {
 }
 
 impl Query {
+    #[cfg(feature = "consul")]
     pub(crate) fn everything_of(service: String) -> Self {
         Self { service, selector: Selector::default().all(true), port: None }
     }
