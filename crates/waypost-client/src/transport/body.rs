@@ -1,6 +1,6 @@
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use http::Response;
@@ -33,13 +33,15 @@ impl Body {
     }
 
     /// All of it. More than 64 MiB is an error; read that as an `http_body::Body`.
-    pub async fn bytes(self) -> Result<Bytes, BoxError> {
-        Ok(Limited::new(self, MAX_WHOLE_BYTES).collect().await?.to_bytes())
+    pub async fn bytes(self) -> io::Result<Bytes> {
+        let whole = Limited::new(self, MAX_WHOLE_BYTES).collect().await;
+        Ok(whole.map_err(io::Error::other)?.to_bytes())
     }
 
     /// All of it, which must be UTF-8.
-    pub async fn text(self) -> Result<String, BoxError> {
-        Ok(String::from_utf8(self.bytes().await?.into())?)
+    pub async fn text(self) -> io::Result<String> {
+        String::from_utf8(self.bytes().await?.into())
+            .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 }
 
